@@ -1,0 +1,5 @@
+"""Plain data about what kernels are compiled for."""
+
+from cubejit.targets.target import Target
+
+__all__ = ["Target"]

@@ -1,0 +1,30 @@
+"""What the language needs to know about a device."""
+
+from dataclasses import dataclass, field
+
+from cubejit.ir import DType, Opcode
+
+
+@dataclass(frozen=True)
+class Target:
+    """A device's limits and abilities: `cj.target()` in a kernel, `device.target` on the host."""
+
+    name: str  # "cpu", "cuda:sm_90", "sim:sm_90"
+    processors: int  # multiprocessors, or CPU threads
+    shared_bytes: int  # the most shared memory that one cube can have
+    local_bytes: int  # the most local memory that one unit can have
+    max_cube_units: int
+    max_cube_dim: tuple[int, int, int]
+    plane_dim: int
+    mma_shapes: tuple[tuple[int, int, int], ...] = ()
+    features: frozenset[str] = frozenset()
+    # Of the operations that have a fallback, those that the backend does itself: "sin" for every type, or
+    # "sin.f32" for one. The type of a conversion is its storage float: "cast.bf16". "*" is all of them.
+    native: frozenset[str] = field(default=frozenset(), repr=False)
+
+    def has(self, feature: str) -> bool:
+        """Whether the device has a feature, such as "progress"."""
+        return feature in self.features
+
+    def is_native(self, code: Opcode, dtype: DType) -> bool:
+        return not self.native.isdisjoint(("*", code.name, f"{code.name}.{dtype.name}"))
