@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from cubejit.errors import Line
 from cubejit.ir.dtypes import DType
@@ -69,18 +70,6 @@ class Region:
 
 
 @dataclass(eq=False)
-class Buffer:
-    """Memory. Accesses count elements from its address; in global memory they may be negative."""
-
-    name: str  # the user's text: for messages, never for generated code
-    dtype: DType
-    space: Literal["global", "shared", "local"]
-    align: int  # in bytes, of its address
-    length: int | None = None  # in elements, for shared and local memory
-    overlaps: bool = False  # whether it shares memory with another parameter, and either is written
-
-
-@dataclass(eq=False)
 class Parameter:
     """A number that the launch supplies."""
 
@@ -88,6 +77,26 @@ class Parameter:
     value: Value
     bounds: tuple[int, int] | None = None  # for integers: the least and the greatest it can be
     multiple: int = 1  # for integers: what it is known to be divisible by
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory. Accesses count elements from its address; in global memory they may be negative."""
+
+    name: str  # the user's text: for messages, never for generated code
+    dtype: DType
+    space: Literal["global", "shared", "local"]
+    align: int  # in bytes, of its address
+    # The array that it holds, in elements. Shared and local memory have only ints here, and no gaps.
+    shape: tuple[Parameter | int, ...]
+    strides: tuple[Parameter | int, ...]
+    small: bool = True  # whether the offset of every element fits an i32
+    overlaps: bool = False  # whether it shares memory with another parameter
+
+    @property
+    def length(self) -> int:
+        """The number of elements in shared or local memory."""
+        return math.prod(cast(tuple[int, ...], self.shape))
 
 
 @dataclass(frozen=True)
