@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cubejit.ir import Program
+import numpy as np
+
+from cubejit.device.tape import Int, Tape, peek
+from cubejit.ir import Buffer, Parameter, Program, dtypes
 from cubejit.targets import Target
 
 
@@ -38,3 +41,22 @@ class Executable(ABC):
 
         `args` follow `program.params`: a buffer's address, a storage float's bits, or a number.
         """
+
+    def record(
+        self, tape: Tape, program: Program, grid: Sequence[Int], words: Sequence[Int], stream: Int
+    ) -> None:
+        """Launches with each parameter's bits in the low end of a word; f32 has those of a double.
+
+        A backend whose launch is a C call overrides this to make it through `tape`, so that it can be replayed.
+        """
+        tape.replayable = False
+        numbers = [_number(param, peek(word)) for param, word in zip(program.params, words, strict=True)]
+        self.launch([peek(count) for count in grid], numbers, peek(stream))
+
+
+def _number(param: Buffer | Parameter, word: int) -> int | float:
+    if isinstance(param, Buffer):
+        return word
+    dtype = dtypes.f64 if param.value.dtype is dtypes.f32 else param.value.dtype
+    number: int | float = np.array([word], np.int64).view(dtype.carrier)[0].item()
+    return number

@@ -1,0 +1,29 @@
+"""Kernels as Python objects: their arguments, variants, caches and launches."""
+
+from cubejit.device.array import Array
+from cubejit.device.device import Device
+from cubejit.runtime.cache import cache_folder
+from cubejit.runtime.catalog import best_device, device, devices
+from cubejit.runtime.kernels import Compiled, Kernel, Launch, kernel
+from cubejit.runtime.operands import device_of, from_dlpack
+from cubejit.runtime.parameters import static
+from cubejit.runtime.passing import Const
+from cubejit.runtime.timing import bench
+
+__all__ = [
+    "Array",
+    "Compiled",
+    "Const",
+    "Device",
+    "Kernel",
+    "Launch",
+    "bench",
+    "best_device",
+    "cache_folder",
+    "device",
+    "device_of",
+    "devices",
+    "from_dlpack",
+    "kernel",
+    "static",
+]

@@ -1,0 +1,104 @@
+"""Arrays that live on a device."""
+
+from __future__ import annotations
+
+import operator
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cubejit.device import alarm, dlpack
+from cubejit.device.memory import Memory, address_of, download
+from cubejit.ir import DType
+
+if TYPE_CHECKING:
+    from cubejit.device.device import Device
+
+
+class Array:
+    """A strided array in a device's memory, from `device.array`, `.empty`, `.zeros` or `cj.from_dlpack`."""
+
+    def __init__(
+        self, device: Device, memory: Memory, view: np.ndarray[Any, Any], dtype: DType, writable: bool = True
+    ) -> None:
+        self.device = device
+        self.memory = memory
+        self.dtype = dtype
+        self.writable = writable
+        self.shape: tuple[int, ...] = view.shape
+        self.strides: tuple[int, ...] = view.strides  # in bytes
+        self.address = address_of(view)
+        self._view = view  # does the index arithmetic; never read, since the address may be a GPU's
+
+    @property
+    def ndim(self) -> int:
+        return self._view.ndim
+
+    @property
+    def size(self) -> int:
+        return self._view.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._view.nbytes
+
+    @property
+    def T(self) -> Array:
+        return self._viewed(self._view.T)
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __getitem__(self, index: Any) -> Array:
+        """A view, by integers, slices, `None` and `...`, as in NumPy."""
+        parts = [_basic_index(part) for part in (index if isinstance(index, tuple) else (index,))]
+        return self._viewed(self._view[*parts] if ... in parts else self._view[*parts, ...])
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host. Waits for the kernels that were launched on this array."""
+        host = np.empty(self.shape, self._view.dtype)
+        download(self.memory, self._view, host)
+        alarm.poll()
+        return host.view(self.dtype.dtype)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("NumPy gets a copy of a cj.Array; np.from_dlpack shares one that is on the host")
+        return np.asarray(self.numpy(), dtype)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.device.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: Any = None,
+        dl_device: Any = None,
+        copy: bool | None = None,
+    ) -> Any:
+        alarm.poll()
+        if copy or tuple(dl_device or self.device.dlpack_device) != self.device.dlpack_device:
+            raise BufferError(f"this array is lent only in place, on {self.device.name}; .numpy() copies it")
+        self.memory.share(stream)
+        view = self._view.view()
+        view.flags.writeable = self.writable
+        return dlpack.export(view, self.dtype, self.device.dlpack_device, max_version)
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a cj.Array cannot be pickled or copied this way; use .numpy() and device.array()")
+
+    def __repr__(self) -> str:
+        return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device.name!r})"
+
+    def _viewed(self, view: np.ndarray[Any, Any]) -> Array:
+        return Array(self.device, self.memory, view, self.dtype, self.writable)
+
+
+def _basic_index(part: Any) -> int | slice | EllipsisType | None:
+    if part is None or isinstance(part, slice | EllipsisType):
+        return part
+    if isinstance(part, int | np.integer) and not isinstance(part, bool):
+        return operator.index(part)
+    raise IndexError(f"a cj.Array takes integers, slices, None and ..., not {type(part).__name__}")

@@ -1,0 +1,304 @@
+"""Records how a launch read its arguments, so that native code can do the same for the next one.
+
+The code that inspects arguments is written once, on `Ref` (an object) and `Word` (an integer). They compute
+as usual and leave each step on a tape. Whenever that code decides something by a value, the tape gets a guard.
+A replay whose guards all hold has therefore taken the same decisions and passed the same checks.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import operator
+import sys
+from collections.abc import Callable, Sequence
+from enum import IntEnum, auto
+from types import MethodType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+HEADER = object.__basicsize__  # where the fields of a CPython object begin
+IMMEDIATE = 0  # the register that holds the current step's `number`
+FIRST_RESULT = 1  # step n leaves its result in register FIRST_RESULT + n
+
+
+class Code(IntEnum):
+    """What a step does with its operands a, b, c and d, and its number."""
+
+    COPY = 0
+    ADD = auto()  # these three give up on overflow
+    SUB = auto()
+    MUL = auto()
+    DIV = auto()  # floors; by a positive number
+    SHIFT = auto()  # to the right
+    AND = auto()
+    OR = auto()
+    MIN = auto()
+    MAX = auto()
+    LESS = auto()
+    EQUAL = auto()
+    SINGLE = auto()  # the bits of a double, to those of the nearest float
+    LOAD = auto()  # the word at a + number
+    INPUT = auto()  # the replay's argument at this number
+    ADDRESS = auto()  # of the register at this number
+    GUARD = auto()  # goes on if a == number
+    CALL = auto()  # the C function at this number; gives up if it raises
+    NEW = auto()  # likewise, for one that returns a new reference
+    COMMIT = auto()  # the launch follows: from here on, what is raised reaches the caller
+    BLOCKING_CALL = auto()  # the C function at this number, without the GIL
+    SKIP = auto()  # that number of steps if a is zero
+    END = auto()
+
+
+class Step(NamedTuple):
+    code: Code
+    number: int = 0
+    a: int = IMMEDIATE
+    b: int = IMMEDIATE
+    c: int = IMMEDIATE
+    d: int = IMMEDIATE
+
+
+@functools.cache
+def python_api(name: str) -> int:
+    """The address of a function of CPython."""
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.kept: list[object] = []  # the objects whose addresses are in the steps
+        self.replayable = True  # false once the launch does something that is not recorded
+        self._known: dict[Step, int] = {}
+        self._blocks: list[object] = []
+
+    def add(self, code: Code, number: int = 0, *operands: int) -> int:
+        """Appends a step and gives the register of its result."""
+        self.steps.append(Step(code, number, *operands))
+        return FIRST_RESULT + len(self.steps) - 1
+
+    def once(self, code: Code, number: int = 0, *operands: int) -> int:
+        """Like `add`, for a step that need not be repeated."""
+        step = Step(code, number, *operands)
+        return self._known.get(step) or self._known.setdefault(step, self.add(*step))
+
+    def register(self, value: Int | Ref) -> int:
+        return self.once(Code.COPY, value) if isinstance(value, int) else value.register
+
+    def input(self, place: int, value: object) -> Ref:
+        return Ref(self, self.add(Code.INPUT, place), value)
+
+    def constant(self, value: object) -> Ref:
+        """An object that is the same at every replay."""
+        self.kept.append(value)
+        return Ref(self, self.register(id(value)), value)
+
+    def load(self, address: Int, offset: int = 0) -> Word:
+        value = ctypes.c_int64.from_address(peek(address) + offset).value
+        return Word(self, self.add(Code.LOAD, offset, self.register(address)), value)
+
+    def block(self, words: Sequence[Int | Ref]) -> Word:
+        """The address of memory that holds `words` until the launch ends."""
+        memory = (ctypes.c_int64 * len(words))(*map(peek, words))
+        self._blocks.append(memory)
+        first = FIRST_RESULT + len(self.steps)
+        for word in words:
+            self.add(Code.COPY, *((word,) if isinstance(word, int) else (0, word.register)))
+        return Word(self, self.add(Code.ADDRESS, first), ctypes.addressof(memory))
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Ref:
+        """Calls a Python function. It, and any argument but an integer or a `Ref`, is a constant."""
+        return self._call(
+            function(*(a.value if isinstance(a, Ref | Word) else a for a in args)), function, args
+        )
+
+    def call_c(self, function: int, *args: Int | Ref) -> Word:
+        """Calls a C function of at most four words, which may raise."""
+        value = _prototype(ctypes.PYFUNCTYPE, len(args))(function)(*map(peek, args))
+        return Word(self, self.add(Code.CALL, function, *map(self.register, args)), value)
+
+    def call_blocking(self, function: int, *args: Int, failed: Callable[[int], None]) -> None:
+        """Calls a C function without the GIL, then `failed` with the C int that it gives, unless that is 0."""
+        value = _prototype(ctypes.CFUNCTYPE, len(args))(function)(*map(peek, args))
+        result = Word(self, self.add(Code.BLOCKING_CALL, function, *map(self.register, args)), value)
+        status = result & 0xFFFFFFFF
+        skip, known = len(self.steps), dict(self._known)
+        self.add(Code.SKIP)
+        self._call(None, failed, [status])
+        self.steps[skip] = Step(Code.SKIP, len(self.steps) - skip - 1, status.register)
+        self._known = known
+        if status.value:
+            failed(status.value)
+
+    def commit(self) -> None:
+        """Marks the point of no return, which no guard may follow: a replay that gives up starts anew."""
+        self.add(Code.COMMIT)
+
+    def new(self, value: object, function: str, *args: Int | Ref) -> Ref:
+        """Records that a function of CPython makes `value`."""
+        return Ref(self, self.add(Code.NEW, python_api(function), *map(self.register, args)), value)
+
+    def _call(self, value: object, function: Callable[..., Any], args: Sequence[Any]) -> Ref:
+        if isinstance(function, MethodType):  # made anew by each lookup, unlike its parts
+            function, args = function.__func__, (function.__self__, *args)
+        callee, objects = self.constant(function), [self._object(arg) for arg in args]
+        if len(objects) < 2:
+            return self.new(
+                value, ("PyObject_CallNoArgs", "PyObject_CallOneArg")[len(objects)], callee, *objects
+            )
+        return self.new(value, "PyObject_Vectorcall", callee, self.block(objects), len(objects), 0)
+
+    def _object(self, arg: Any) -> Ref:
+        if isinstance(arg, Word | int):
+            return self.new(peek(arg), "PyLong_FromLongLong", arg)
+        return arg if isinstance(arg, Ref) else self.constant(arg)
+
+
+@functools.cache
+def _prototype(kind: Any, arity: int) -> Any:
+    return kind(ctypes.c_int64, *[ctypes.c_int64] * arity)
+
+
+def _binary(
+    code: Code, meaning: Callable[[int, int], int], swap: bool = False
+) -> Callable[[Word, Int], Word]:
+    def apply(self: Word, other: Int) -> Word:
+        number, register = (0, other.register) if isinstance(other, Word) else (int(other), IMMEDIATE)
+        operands = (register, self.register) if swap else (self.register, register)
+        value = int(meaning(peek(other), self.value) if swap else meaning(self.value, peek(other)))
+        self.tape.replayable &= -(2**63) <= value < 2**63
+        return Word(self.tape, self.tape.once(code, number, *operands), value)
+
+    return apply
+
+
+class Word:
+    """A 64-bit integer. Comparisons give 0 or 1; `bool()` and `int()` guard the answer that they give."""
+
+    __slots__ = ("register", "tape", "value")
+
+    def __init__(self, tape: Tape, register: int, value: int) -> None:
+        self.tape = tape
+        self.register = register
+        self.value = value
+
+    __add__ = __radd__ = _binary(Code.ADD, operator.add)
+    __sub__ = _binary(Code.SUB, operator.sub)
+    __rsub__ = _binary(Code.SUB, operator.sub, swap=True)
+    __mul__ = __rmul__ = _binary(Code.MUL, operator.mul)
+    __floordiv__ = _binary(Code.DIV, operator.floordiv)
+    __rfloordiv__ = _binary(Code.DIV, operator.floordiv, swap=True)
+    __rshift__ = _binary(Code.SHIFT, operator.rshift)
+    __and__ = __rand__ = _binary(Code.AND, operator.and_)
+    __or__ = __ror__ = _binary(Code.OR, operator.or_)
+    __lt__ = _binary(Code.LESS, operator.lt)
+    __gt__ = _binary(Code.LESS, operator.lt, swap=True)
+    __eq__ = _binary(Code.EQUAL, operator.eq)  # type: ignore[assignment]
+    min = _binary(Code.MIN, min)
+    max = _binary(Code.MAX, max)
+
+    def __le__(self, other: Int) -> Word:
+        return self < other + 1
+
+    def __ge__(self, other: Int) -> Word:
+        return self > other - 1
+
+    def __ne__(self, other: Int) -> Word:  # type: ignore[override]
+        return (self == other) == 0
+
+    def __neg__(self) -> Word:
+        return 0 - self
+
+    def __mod__(self, other: Int) -> Word:
+        return self - self // other * other
+
+    def __abs__(self) -> Word:
+        return self.max(-self)
+
+    def __index__(self) -> int:
+        self.tape.once(Code.GUARD, self.value, self.register)
+        return self.value
+
+    def __bool__(self) -> bool:
+        if self.tape.steps[self.register - FIRST_RESULT].code in (Code.LESS, Code.EQUAL):
+            return bool(int(self))
+        return not int(self == 0)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def single(self) -> Word:
+        """Takes this as the bits of a double, and gives those of the nearest float."""
+        with np.errstate(all="ignore"):
+            bits = np.int64(self.value).view(np.float64).astype(np.float32).view(np.uint32)
+        return Word(self.tape, self.tape.once(Code.SINGLE, 0, self.register), int(bits))
+
+
+Int: TypeAlias = Word | int
+
+
+class Ref:
+    """A Python object. What is read from `value` directly must follow from something that was pinned."""
+
+    __slots__ = ("register", "tape", "value")
+
+    def __init__(self, tape: Tape, register: int, value: Any) -> None:
+        self.tape = tape
+        self.register = register
+        self.value = value
+
+    def pin(self) -> Any:
+        """The object, which a replay must find to be the very same."""
+        self.tape.kept.append(self.value)
+        self.tape.once(Code.GUARD, id(self.value), self.register)
+        return self.value
+
+    def pin_type(self) -> Any:
+        return Ref(self.tape, self.tape.once(Code.LOAD, HEADER - 8, self.register), type(self.value)).pin()
+
+    def same(self, other: Ref) -> bool:
+        return bool(self._address == other._address)
+
+    @property
+    def _address(self) -> Word:
+        return Word(self.tape, self.register, id(self.value))
+
+    def field(self, offset: int) -> Word:
+        """A word of the object's C structure, counted in bytes from the end of its header."""
+        return self.tape.load(self._address, HEADER + offset)
+
+    def object_field(self, offset: int) -> Ref:
+        pointer = self.field(offset)
+        return Ref(self.tape, pointer.register, ctypes.cast(pointer.value, ctypes.py_object).value)
+
+    def attr(self, name: str) -> Ref:
+        key = self.tape.constant(sys.intern(name))
+        return self.tape.new(getattr(self.value, name), "PyObject_GetAttr", self, key)
+
+    def items(self) -> list[Ref]:
+        """The items of what is known to be a tuple. Their number is pinned."""
+        return [self.object_field(8 + 8 * place) for place in range(int(self.field(0)))]
+
+    def integer(self) -> Word:
+        """Raises TypeError if this is no integer, and OverflowError past 64 bits."""
+        return self.tape.call_c(python_api("PyLong_AsLongLong"), self)
+
+
+def peek(value: Int | Ref) -> int:
+    """The word that stands for a value in this launch, with no guard: for messages and unrecorded work."""
+    if isinstance(value, Word):
+        return value.value
+    return id(value.value) if isinstance(value, Ref) else value
+
+
+def least(a: Int, b: Int) -> Int:
+    return a.min(b) if isinstance(a, Word) else b.min(a) if isinstance(b, Word) else min(a, b)
+
+
+def greatest(a: Int, b: Int) -> Int:
+    return a.max(b) if isinstance(a, Word) else b.max(a) if isinstance(b, Word) else max(a, b)

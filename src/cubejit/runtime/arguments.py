@@ -1,0 +1,235 @@
+"""Takes a launch's arguments apart: into run-time leaves, and a key of all that the code depends on."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import inspect
+import math
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cubejit import frontend, lang
+from cubejit.device.tape import Int, Ref, Tape
+from cubejit.errors import CompileError, LaunchError
+from cubejit.ir import Buffer, DType, Parameter, dtypes
+from cubejit.runtime import staging
+from cubejit.runtime.constants import Constants
+from cubejit.runtime.operands import read_operand
+from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
+from cubejit.runtime.passing import COMPILE_TIME, PYTHON_TYPES, Passing, Unresolved, of_fields
+
+# Makes what the kernel's function receives. The dict holds the mutable objects made so far in this trace.
+Maker = Callable[[dict[int, Any]], Any]
+
+
+class Arguments:
+    def __init__(self, tape: Tape, constants: Constants) -> None:
+        self._tape = tape
+        self._constants = constants
+        self._mutable: dict[type, list[tuple[Ref, Maker]]] = {}
+        self._watched: list[tuple[object, object]] = []
+        self.key: list[Hashable] = []
+        self.arrays: list[ArrayArgument] = []
+        self.numbers: list[NumberArgument] = []
+
+    def read(
+        self, function: Callable[..., Any], passing: Mapping[str, Passing], args: Ref, kwargs: Ref
+    ) -> None:
+        self._watch(self._tape.constant(function))
+        try:
+            self._bound = inspect.signature(function).bind(*args.items(), **self._keywords(kwargs))
+        except TypeError as error:
+            raise LaunchError(f"{function.__name__}(): {error}") from None
+        self._bound.apply_defaults()
+        self._makers: dict[str, Maker] = {}
+        for name, given in self._bound.arguments.items():
+            kind = self._bound.signature.parameters[name].kind
+            try:
+                self._makers[name] = self._parameter(name, kind, given, passing.get(name))
+            except RecursionError:
+                raise LaunchError(f"argument {name} contains itself, or is nested too deeply") from None
+
+    @property
+    def real(self) -> DType:
+        types = [array.operand.dtype for array in self.arrays] + [number.dtype for number in self.numbers]
+        return dtypes.f64 if dtypes.f64 in types else dtypes.f32
+
+    def declare(self) -> list[Buffer | Parameter]:
+        """New parameters, in the order of `words`."""
+        real = self.real
+        declared = [array.declare() for array in self.arrays] + [
+            number.declare(real) for number in self.numbers
+        ]
+        return [parameter for group in declared for parameter in group]
+
+    def words(self) -> list[Int]:
+        return [word for leaves in (self.arrays, self.numbers) for leaf in leaves for word in leaf.words]
+
+    def bind(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments as a trace sees them."""
+        made: dict[int, Any] = {}
+        self._bound.arguments.update({name: make(made) for name, make in self._makers.items()})
+        return self._bound.args, self._bound.kwargs
+
+    def settle(self) -> None:
+        for value, token in self._watched:
+            self._constants.settle(value, token)
+
+    def _keywords(self, kwargs: Ref) -> dict[str, Ref]:
+        if not kwargs.field(0):  # the dict's length
+            return {}
+        pairs = [pair.items() for pair in self._tape.call(_pairs, kwargs).items()]
+        return {self._tape.call(sys.intern, name).pin(): value for name, value in pairs}
+
+    def _parameter(self, name: str, kind: Any, given: Any, passing: Passing) -> Maker:
+        if kind is inspect.Parameter.VAR_POSITIONAL:
+            self.key.append(len(given))
+            makers = [self._any(f"{name}[{place}]", item, passing) for place, item in enumerate(given)]
+            return lambda made: tuple(make(made) for make in makers)
+        if kind is inspect.Parameter.VAR_KEYWORD:
+            self.key.append(tuple(given))
+            named = {key: self._any(key, item, passing) for key, item in given.items()}
+            return lambda made: {key: make(made) for key, make in named.items()}
+        return self._any(name, given if isinstance(given, Ref) else self._tape.constant(given), passing)
+
+    def _any(self, name: str, ref: Ref, passing: Passing) -> Maker:
+        kind = ref.pin_type()
+        if passing is COMPILE_TIME or ref.value is None or issubclass(kind, enum.Enum | DType | type | str):
+            return self._constant(name, ref)
+        if issubclass(kind, int | float | complex | np.generic):
+            return self._number(name, ref, passing)
+        if array := self._array(name, ref, [], []):
+            return array
+        if issubclass(kind, tuple):
+            return self._sequence(name, ref, kind, passing)
+        if kind is list:
+            return self._shared(ref, lambda: self._sequence(name, self._tape.call(tuple, ref), list, passing))
+        if frontend.is_struct(ref.value):
+            return self._shared(ref, lambda: self._struct(name, ref))
+        if kind.__hash__ is None:
+            raise LaunchError(
+                f"argument {name} is a {kind.__name__}, which is neither an array, a number, a tuple, a list, "
+                "a struct nor hashable; annotate it cj.Const[...] to compile the kernel for its value"
+            )
+        return self._constant(name, ref)
+
+    def _number(self, name: str, ref: Ref, passing: Passing) -> Maker:
+        kind = type(ref.value)
+        if isinstance(passing, Unresolved):
+            raise LaunchError(
+                f"argument {name} is a number, but its annotation {passing.text!r} does not give it one type; "
+                "name a type that exists where the kernel is defined"
+            )
+        if issubclass(kind, np.generic):
+            dtype = dtypes.as_dtype(kind)
+        else:
+            dtype = next((PYTHON_TYPES[base] for base in (bool, int, float) if issubclass(kind, base)), None)
+        if dtype is None:
+            raise LaunchError(f"argument {name} is a {kind.__name__}, a type that kernels do not have")
+        # `int` and `float` only describe a NumPy scalar of their kind, which keeps its type.
+        if isinstance(passing, DType) and not (
+            passing.weak and issubclass(kind, np.generic) and passing.is_float == dtype.is_float
+        ):
+            dtype = passing
+        number = NumberArgument(name, ref, dtype)
+        self.numbers.append(number)
+        self.key.append(number.key)
+        return lambda made: number.traced()
+
+    def _array(self, name: str, ref: Ref, static: list[list[int] | None], lanes: list[int]) -> Maker | None:
+        kind = ref.pin_type()
+        if kind is Static:
+            axes = ref.attr("axes")
+            chosen = [int(axis.integer()) for axis in axes.items()] if axes.pin_type() is tuple else None
+            return self._array(name, ref.attr("array"), [*static, chosen], lanes)
+        if kind is lang.Vectorized:
+            return self._array(name, ref.attr("array"), static, [int(ref.attr("lanes").integer()), *lanes])
+        operand = read_operand(name, ref)
+        if operand is None:
+            if static or lanes:
+                raise LaunchError(
+                    f"argument {name}: cj.static and cj.vectorized take an array, not a {kind.__name__}"
+                )
+            return None
+        if not operand.address and operand.size:
+            raise operand.refusal("has no memory")
+        ndim = len(operand.shape)
+        static_axes = {axis for chosen in static for axis in (range(ndim) if chosen is None else chosen)}
+        if not static_axes <= set(range(-ndim, ndim)):
+            raise operand.refusal(f"has {ndim} axes, but cj.static names {sorted(static_axes)}")
+        if lanes and (not ndim or operand.shape[-1] % math.lcm(*lanes)):
+            shape = tuple(operand.shape)
+            raise operand.refusal(
+                f"has the shape {shape}, whose last axis does not divide into vectors of {lanes[-1]}"
+            )
+        array = ArrayArgument(staging.aligned(operand), {axis % ndim for axis in static_axes}, lanes)
+        self.arrays.append(array)
+        self.key.append(array.key)
+        return lambda made: array.traced()
+
+    def _sequence(self, name: str, ref: Ref, kind: Any, passing: Passing) -> Maker:
+        items = ref.items()
+        self.key.append((kind, len(items)))
+        fields = getattr(kind, "_fields", None)
+        if fields is None:
+            makers = [self._any(f"{name}[{place}]", item, passing) for place, item in enumerate(items)]
+            return lambda made: (list if kind is list else tuple)(make(made) for make in makers)
+        named = self._fields(name, kind, dict(zip(fields, items, strict=True)))
+        return lambda made: kind._make(make(made) for make in named.values())
+
+    def _struct(self, name: str, ref: Ref) -> Maker:
+        struct = ref.value
+        names = [field.name for field in dataclasses.fields(struct)]
+        if hasattr(struct, "__dict__") and ref.attr("__dict__").field(0) != len(names):
+            # Attributes beyond the fields go the same way, or they would go stale.
+            every = self._tape.call(tuple, ref.attr("__dict__")).items()
+            names = [*dict.fromkeys(names + [self._tape.call(sys.intern, key).pin() for key in every])]
+        self.key.append(tuple(names))
+        named = self._fields(name, type(struct), {field: ref.attr(field) for field in names})
+        return lambda made: frontend.with_fields(struct, {field: make(made) for field, make in named.items()})
+
+    def _fields(self, name: str, kind: type, fields: Mapping[str, Ref]) -> dict[str, Maker]:
+        self._watch(self._tape.constant(kind))
+        passing = of_fields(kind)
+        return {field: self._any(f"{name}.{field}", ref, passing.get(field)) for field, ref in fields.items()}
+
+    def _shared(self, ref: Ref, read: Callable[[], Maker]) -> Maker:
+        """A mutable object that is passed twice is one object in the kernel too."""
+        earlier = self._mutable.setdefault(type(ref.value), [])
+        for place, (other, maker) in enumerate(earlier):
+            if ref.same(other):
+                self.key.append(("again", type(ref.value), place))
+                return maker
+        make, identity = read(), id(ref.value)
+        earlier.append(
+            (ref, lambda made: made[identity] if identity in made else made.setdefault(identity, make(made)))
+        )
+        return earlier[-1][1]
+
+    def _constant(self, name: str, ref: Ref) -> Maker:
+        kind, value = type(ref.value), ref.value
+        if value is None or kind in (bool, DType):
+            self.key.append((kind, id(ref.pin())))
+        elif kind is str:
+            self.key.append((kind, self._tape.call(sys.intern, ref).pin()))
+        elif kind is float or (kind is int and value.bit_length() < 64):
+            self.key.append((kind, int(ref.field(0) if kind is float else ref.integer())))
+        else:
+            try:
+                self._watch(ref)
+            except CompileError as error:
+                raise CompileError(f"argument {name}: {error.message}", *error.lines) from None
+        return lambda made: value
+
+    def _watch(self, ref: Ref) -> None:
+        token = self._tape.call(self._constants.token, ref).pin()
+        self._watched.append((ref.value, token))
+        self.key.append(token)
+
+
+def _pairs(mapping: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
+    return tuple(mapping.items())

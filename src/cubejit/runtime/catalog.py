@@ -1,0 +1,72 @@
+"""Devices by name, and the choice of one for a launch."""
+
+import functools
+import importlib
+import os
+import threading
+from types import ModuleType
+
+from cubejit.device.backend import Compiler
+from cubejit.device.device import Device, HostDevice, entered
+from cubejit.errors import LaunchError
+
+# Each backend's package, best first, with what its bare name stands for.
+_BACKENDS = {"cuda": "cuda:0", "cpu": "cpu", "sim": "sim:sm_90"}
+_opened: dict[str, Device] = {}
+_opening = threading.RLock()
+
+
+def device(name: str | Device | None = None) -> Device:
+    """The device called `name`, or else the current one: where launches on host arrays run.
+
+    That is the device of the innermost `with cj.device(name):`, or what CUBEJIT_DEVICE names, or the CPU.
+    """
+    if name is None:
+        return entered.get() or _default()
+    if isinstance(name, Device):
+        return name
+    name = _BACKENDS.get(name, name)
+    with _opening:
+        if name not in _opened:
+            _opened[name] = _backend(name).open_device(name)
+        return _opened[name]
+
+
+def devices() -> dict[str, Device | LaunchError]:
+    """The first device of each backend, best first; for one that cannot be used, the error that says why."""
+    found: dict[str, Device | LaunchError] = {}
+    for name in _BACKENDS:
+        try:
+            found[name] = device(name)
+        except LaunchError as reason:
+            found[name] = reason
+    return found
+
+
+def best_device() -> Device:
+    """A GPU if one can be used, or else the CPU."""
+    return next(found for found in devices().values() if isinstance(found, Device))
+
+
+def last_gpu() -> Device | None:
+    """Of the GPUs that this process has used, the one opened last."""
+    return next((found for found in reversed(_opened.values()) if not isinstance(found, HostDevice)), None)
+
+
+@functools.cache
+def compiler_for(target: str) -> Compiler:
+    """The compiler for a target such as "cuda:sm_90", which needs no such hardware."""
+    compiler: Compiler = _backend(target).open_compiler(target)
+    return compiler
+
+
+@functools.cache
+def _default() -> Device:
+    return device(os.environ.get("CUBEJIT_DEVICE") or "cpu")
+
+
+def _backend(name: object) -> ModuleType:
+    kind = str(name).partition(":")[0]
+    if not isinstance(name, str) or kind not in _BACKENDS:
+        raise LaunchError(f"there is no device {name!r}; names begin with one of: {', '.join(_BACKENDS)}")
+    return importlib.import_module(f"cubejit.backends.{kind}")

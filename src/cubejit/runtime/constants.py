@@ -1,0 +1,38 @@
+"""Compile-time values, reduced to tokens that are identical exactly when the values are the same."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from cubejit import frontend
+from cubejit.runtime.cache import Recent
+
+_OBJECTS_WATCHED = 256
+
+
+class Constants:
+    """The functions, classes and other objects that one kernel has been given, itself included."""
+
+    def __init__(self, limit: int) -> None:
+        self._tokens: Recent[Hashable, object] = Recent(limit)
+        # By id. The entry holds the value, so that no other can take its id.
+        self._watched: dict[int, tuple[Callable[[], bool], object, object]] = {}
+
+    def token(self, value: object) -> object:
+        watched = self._watched.get(id(value))
+        if watched is not None and watched[0]():
+            return watched[1]
+        return self._watch(value, None)
+
+    def settle(self, value: object, token: object) -> None:
+        """Accepts what a trace did to `value`: a kernel that appends to a list is not traced for ever."""
+        self._watch(value, token)
+
+    def _watch(self, value: Any, token: object) -> object:
+        captures = frontend.Captures(value)
+        token = self._tokens.put(
+            captures.fingerprint, token or self._tokens.get(captures.fingerprint) or object()
+        )
+        if len(self._watched) >= _OBJECTS_WATCHED:
+            self._watched.clear()
+        self._watched[id(value)] = captures.unchanged, token, value
+        return token

@@ -1,0 +1,72 @@
+"""Reads the grid of a launch."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cubejit.device.tape import Int, Ref, peek
+from cubejit.errors import LaunchError
+from cubejit.ir import Cubes, Over, dtypes
+from cubejit.runtime.operands import Operand, product, read_operand
+
+
+class Grid(NamedTuple):
+    form: Cubes | Over
+    counts: Sequence[Int]  # cubes, x first, or the extent of each axis
+    counted_by: Operand | None = None  # an array that holds the counts instead
+
+    def is_empty(self) -> bool:
+        return not product(self.counts)
+
+
+def read_over(shape: Ref) -> Grid:
+    extents = _sizes("the shape of .over()", shape)
+    return Grid(Over(len(extents), _is_small(extents)), extents)
+
+
+def read_cubes(index: Ref) -> Grid:
+    parts = index.items() if index.pin_type() is tuple else []
+    if len(parts) != 2:
+        raise LaunchError("a launch is written kernel[cube_count, cube_dim](...)")
+    x, y, z = map(int, _three("cube_dim", parts[1]))
+    if not x * y * z:
+        raise LaunchError(f"cube_dim is {(x, y, z)}, but a cube has at least one unit")
+    if array := read_operand("cube_count", parts[0]):
+        if array.dtype is not dtypes.i32 or len(array.shape) > 1 or not 0 < int(array.size) <= 3:
+            raise array.refusal(f"must hold one to three i32, not {tuple(array.shape)} of {array.dtype}")
+        return Grid(Cubes((x, y, z), small=False), (1, 1, 1), array)
+    counts = _three("cube_count", parts[0])
+    return Grid(Cubes((x, y, z), _is_small([*counts, x * y * z])), counts)
+
+
+def _three(what: str, ref: Ref) -> list[Int]:
+    sizes = _sizes(what, ref)
+    if not 1 <= len(sizes) <= 3:
+        raise LaunchError(f"{what} has {len(sizes)} axes, but takes one to three")
+    return [*sizes, 1, 1][:3]
+
+
+def _sizes(what: str, ref: Ref) -> list[Int]:
+    kind = ref.pin_type()
+    items = (
+        ref.tape.call(tuple, ref).items()
+        if kind is list
+        else ref.items()
+        if issubclass(kind, tuple)
+        else [ref]
+    )
+    try:
+        sizes: list[Int] = [item.integer() for item in items]
+    except TypeError:
+        raise LaunchError(f"{what} must be an int or a tuple of ints, not {ref.value!r:.80}") from None
+    except OverflowError:
+        raise LaunchError(f"{what} does not fit 64 bits") from None
+    if any(size < 0 for size in sizes):
+        raise LaunchError(f"{what} is {ref.value!r}, but cannot be negative")
+    return sizes
+
+
+def _is_small(sizes: Sequence[Int]) -> bool:
+    units = product(sizes)
+    if peek(units) >= 2**63:  # a replay gives up when a product overflows
+        raise LaunchError(f"the launch has {units} units, but the most is 2**63 - 1")
+    return bool(units < 2**31)

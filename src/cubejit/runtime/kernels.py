@@ -1,0 +1,182 @@
+"""`@cj.kernel`, and the path of a launch from its arguments to the device."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, overload
+
+from cubejit import frontend, passes
+from cubejit.device import alarm
+from cubejit.device.backend import Compiler, Source
+from cubejit.device.device import Device
+from cubejit.device.tape import Ref, Tape
+from cubejit.errors import LaunchError
+from cubejit.ir import Program
+from cubejit.runtime import aliasing, cache, catalog, dispatch, grids, passing
+from cubejit.runtime.arguments import Arguments
+from cubejit.runtime.constants import Constants
+from cubejit.runtime.dispatch import Variant
+from cubejit.runtime.grids import Grid
+from cubejit.targets import Target
+
+VARIANTS_KEPT = 256  # for each kernel
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """What a kernel becomes for one target."""
+
+    ir: str  # after the passes
+    source: str
+    binary: bytes
+
+
+class Kernel:
+    """A function that runs once for each unit of a grid: `k[cube_count, cube_dim](...)` or `k.over(shape)(...)`."""
+
+    __name__: str
+
+    def __init__(
+        self, function: Callable[..., Any], *, checked: bool = True, fast_math: bool = False
+    ) -> None:
+        if not inspect.isfunction(function):
+            raise TypeError(f"cj.kernel takes a function, not a {type(function).__name__}")
+        functools.update_wrapper(self, function)
+        self.function = function
+        self.checked = checked
+        self.fast_math = fast_math
+        self._passing = passing.of_parameters(function)
+        self._constants = Constants(4 * VARIANTS_KEPT)
+        self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
+        self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
+        self._compiling = threading.RLock()
+
+    def over(self, shape: int | Sequence[int]) -> Launch:
+        """One unit for each index of `shape`. The compiler chooses cubes and vectors."""
+        return Launch(self, grids.read_over, shape)
+
+    def __getitem__(self, count_and_dim: tuple[Any, int | Sequence[int]]) -> Launch:
+        return Launch(self, grids.read_cubes, count_and_dim)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.__name__
+        raise LaunchError(
+            f"a kernel needs a grid: {name}.over(shape)(...) or {name}[cube_count, cube_dim](...)"
+        )
+
+    __iter__ = None  # or Python would iterate through __getitem__ for ever
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.function.__qualname__}>"
+
+    def _read(self, tape: Tape, *call: Any) -> tuple[Grid, Arguments]:
+        read_grid, grid, args, kwargs = (tape.input(place, value) for place, value in enumerate(call))
+        arguments = Arguments(tape, self._constants)
+        launched = read_grid.pin()(grid)
+        arguments.read(self.function, self._passing, args, kwargs)
+        return launched, arguments
+
+    def _launch(self, *call: Any) -> None:
+        tape = Tape()
+        alarm.record_poll(tape)
+        grid, arguments = self._read(tape, *call)
+        operands = [array.operand for array in arguments.arrays]
+        device = dispatch.choose_device(tape, [*operands, *filter(None, [grid.counted_by])])
+        if not grid.is_empty():
+            with self._compiling:
+                variant = self._variant(device, grid, arguments)
+            dispatch.run(tape, device, variant, grid, arguments)
+
+    def _variant(self, device: Device, grid: Grid, arguments: Arguments) -> Variant:
+        key = (device, grid.form, *arguments.key)
+        operands = [array.operand for array in arguments.arrays]
+        program, written = None, self._written.get(key)
+        if written is None:
+            program = self._trace(device.target, grid, arguments)
+            written = self._written.put(key, _written(program, arguments))
+        dispatch.check_writable(operands, written)
+        overlapping = aliasing.overlapping(operands, written)
+        if variant := self._variants.get((key, overlapping)):
+            return variant
+        program = program or self._trace(device.target, grid, arguments)
+        if _written(program, arguments) != written:  # an impure kernel: start again from what it does now
+            self._written.put(key, _written(program, arguments))
+            return self._variant(device, grid, arguments)
+        source, binary = _build(device.compiler, program, arguments, overlapping)
+        return self._variants.put(
+            (key, overlapping), Variant(device.load(source, binary), source.program, written)
+        )
+
+    def _trace(self, target: Target, grid: Grid, arguments: Arguments) -> Program:
+        program = Program(self.__name__, grid.form, self.fast_math, arguments.declare())
+        with frontend.deep_recursion():
+            frontend.trace_kernel(
+                self.function, arguments.bind, program, target, checked=self.checked, real=arguments.real
+            )
+            passes.check_limits(program, target)
+            passes.check_barriers(program)
+        arguments.settle()
+        return program
+
+    def _compile(self, target: str | None, *call: Any) -> Compiled:
+        from cubejit.ir.printer import format_program
+
+        tape = Tape()
+        grid, arguments = self._read(tape, *call)
+        operands = [array.operand for array in arguments.arrays]
+        compiler = catalog.compiler_for(target) if target else dispatch.choose_device(tape, operands).compiler
+        with self._compiling:
+            program = self._trace(compiler.target, grid, arguments)
+        overlapping = aliasing.overlapping(operands, _written(program, arguments))
+        source, binary = _build(compiler, program, arguments, overlapping)
+        with frontend.deep_recursion():
+            return Compiled(format_program(source.program), source.text, binary)
+
+
+def _written(program: Program, arguments: Arguments) -> list[int]:
+    buffers = passes.written_buffers(program)
+    return [place for place, array in enumerate(arguments.arrays) if array.buffer in buffers]
+
+
+def _build(
+    compiler: Compiler, program: Program, arguments: Arguments, overlapping: frozenset[int]
+) -> tuple[Source, bytes]:
+    for place in overlapping:
+        arguments.arrays[place].buffer.overlaps = True
+    with frontend.deep_recursion():
+        source = compiler.generate(program)
+    return source, cache.binary_for(compiler, source)
+
+
+class Launch:
+    """A kernel with its grid. Calling it launches."""
+
+    __slots__ = ("_grid", "_kernel", "_read_grid")
+
+    def __init__(self, kernel: Kernel, read_grid: Callable[[Ref], Grid], grid: object) -> None:
+        self._kernel = kernel
+        self._read_grid = read_grid
+        self._grid = grid
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> None:
+        self._kernel._launch(self._read_grid, self._grid, args, kwargs)
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+        """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""
+        return self._kernel._compile(target, self._read_grid, self._grid, args, kwargs)
+
+
+@overload
+def kernel(function: Callable[..., Any], /, *, checked: bool = True, fast_math: bool = False) -> Kernel: ...
+@overload
+def kernel(*, checked: bool = True, fast_math: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None, /, *, checked: bool = True, fast_math: bool = False
+) -> Any:
+    """Makes a function a kernel. `checked=False` drops bounds checks; `fast_math=True` trades accuracy for speed."""
+    make = functools.partial(Kernel, checked=checked, fast_math=fast_math)
+    return make if function is None else make(function)

@@ -1,0 +1,93 @@
+"""Copies of host arrays that a kernel cannot use where they are."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cubejit.device.device import Device
+from cubejit.device.memory import ALIGNMENT, Memory, download, span, strided
+from cubejit.device.tape import peek
+from cubejit.runtime.aliasing import view_overlaps_itself
+from cubejit.runtime.operands import NumPyArray, Operand
+
+
+class AlignedCopy(NumPyArray):
+    """Stands in for a host array whose elements are not at multiples of their size."""
+
+    def __init__(self, original: Operand) -> None:
+        original.tape.replayable = False
+        self.original = original
+        self.copy = np.array(original.view())
+        super().__init__(original.name, original.tape.constant(self.copy))
+        self.dtype, self.read_only = original.dtype, original.read_only
+        self._written = False
+
+    def before_launch(self, stream: Any, written: bool) -> None:
+        self._written = written
+        self.original.before_launch(stream, written)
+
+    def write_back(self) -> None:
+        if self._written:
+            self.original.view()[...] = self.copy
+
+
+def aligned(operand: Operand) -> Operand:
+    if not ((operand.odd_strides or operand.address & operand.dtype.size - 1) and operand.size):
+        return operand
+    if operand.device:
+        raise operand.refusal(f"has elements that are not aligned to their {operand.dtype.size} bytes")
+    return AlignedCopy(operand)
+
+
+def check_aligned_copies(operands: Sequence[Operand], written: Sequence[int]) -> None:
+    """Refuses what would mean something else on a copy."""
+    if not any(isinstance(operand, AlignedCopy) for operand in operands):
+        return
+    views = [(each.original if isinstance(each, AlignedCopy) else each).view() for each in operands]
+    for place, operand in enumerate(operands):
+        if isinstance(operand, AlignedCopy):
+            rivals = set(range(len(operands)) if place in written else written) - {place}
+            clashes = any(np.shares_memory(views[place], views[rival]) for rival in rivals)
+            if clashes or (place in written and view_overlaps_itself(views[place])):
+                raise operand.refusal(
+                    "is not aligned, and overlaps memory that the kernel writes; pass a copy"
+                )
+
+
+class Mirror:
+    """Host arrays in a GPU's memory, with their strides, alignment and overlaps."""
+
+    def __init__(self, device: Device, operands: Sequence[Operand]) -> None:
+        self._views = [operand.view() for operand in operands]
+        self._memories: dict[int, Memory] = {}
+        self.addresses = [0] * len(operands)
+        for low, high, places in self._clusters():
+            memory, start = device.allocate(high - low + ALIGNMENT)
+            start += low % ALIGNMENT
+            memory.write(start, low, high - low)
+            for place in places:
+                self._memories[place] = memory
+                self.addresses[place] = start + peek(operands[place].address) - low
+
+    def write_back(self, written: Sequence[int]) -> None:
+        for place in filter(self._memories.__contains__, written):
+            host = self._views[place]
+            download(
+                self._memories[place],
+                strided(self.addresses[place], host.shape, host.strides, host.itemsize),
+                host,
+            )
+
+    def _clusters(self) -> list[tuple[int, int, list[int]]]:
+        """Disjoint ranges of host memory, each with the arrays inside it."""
+        clusters: list[tuple[int, int, list[int]]] = []
+        spans = sorted((*span(view), place) for place, view in enumerate(self._views) if view.size)
+        for low, high, place in spans:
+            places = []
+            if clusters and low < clusters[-1][1]:
+                low, earlier_high, places = clusters.pop()
+                high = max(high, earlier_high)
+            places.append(place)
+            clusters.append((low, high, places))
+        return clusters
