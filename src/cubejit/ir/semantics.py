@@ -11,15 +11,19 @@ from cubejit.ir.dtypes import DType
 
 Array = Any  # a NumPy array or scalar of a type's carrier
 
+_GREATEST_TF32 = np.uint32(0x7F7FE000).view(np.float32)
+
 
 def in_double(function: Callable[..., Array]) -> Callable[..., Array]:
     """A float function, computed in f64 and rounded once."""
-    return lambda *args: function(*(np.float64(arg) for arg in args)).astype(args[0].dtype)
+    return lambda *args: function(*(arg.astype(np.float64) for arg in args)).astype(args[0].dtype)
 
 
 def _per_item(function: Callable[..., Any]) -> Callable[..., Array]:
     """A function of Python numbers, with a result of its first operand's type."""
-    return lambda *args: np.vectorize(function, otypes=[args[0].dtype])(*(a.astype(object) for a in args))
+    return lambda *args: np.asarray(
+        np.frompyfunc(function, len(args), 1)(*map(np.asarray, args)), args[0].dtype
+    )
 
 
 erf = _per_item(math.erf)
@@ -42,7 +46,7 @@ def fma(a: Array, b: Array, c: Array) -> Array:
     if a.dtype == np.float64:
         return _per_item(_exact_fma)(a, b, c)
     # The product is exact in f64. Rounding the sum to odd makes the second rounding harmless.
-    product, addend = np.float64(a) * np.float64(b), np.float64(c)
+    product, addend = a.astype(np.float64) * b.astype(np.float64), c.astype(np.float64)
     total = np.asarray(product + addend)
     virtual = total - product
     error = (product - (total - virtual)) + (addend - virtual)
@@ -106,5 +110,5 @@ def cast(x: Array, source: DType, target: DType) -> Array:
 def saturating_cast(x: Array, source: DType, target: DType) -> Array:
     import ml_dtypes
 
-    greatest = np.float32(ml_dtypes.finfo(target.dtype).max)
+    greatest = _GREATEST_TF32 if target is dtypes.tf32 else np.float32(ml_dtypes.finfo(target.dtype).max)
     return cast(np.clip(x, -greatest, greatest), source, target)

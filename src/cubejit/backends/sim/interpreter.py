@@ -1,0 +1,214 @@
+"""Runs a batch of units through a program's blocks."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cubejit.backends.sim import planes
+from cubejit.backends.sim.batch import Batch, Data, Units, choose, spread
+from cubejit.backends.sim.blocks import WAITS, Block, Edge, Flow, uniform
+from cubejit.backends.sim.memory import Memory
+from cubejit.backends.sim.ordering import Ordering
+from cubejit.backends.sim.scheduler import Scheduler, Watchdog
+from cubejit.device import reports
+from cubejit.errors import DeadlockError, KernelError
+from cubejit.ir import Op, Opcode, Value, ops
+
+# A loop lets other planes have a turn after this many trips, or after each one if it may be polling.
+_TRIPS_PER_TURN = 256
+
+
+class _Frame(dict[Value, Data]):
+    """The values of the units that are running a block. Those of other blocks are fetched on first use."""
+
+    __slots__ = ("registers", "units")
+    registers: dict[Value, Data]
+    units: Units | None  # None for the whole batch
+
+    def __missing__(self, value: Value) -> Data:
+        data = self.registers[value]
+        self[value] = data = data if self.units is None else choose(data, self.units)
+        return data
+
+
+class Interpreter:
+    def __init__(
+        self,
+        flow: Flow,
+        given: dict[Value, Data],
+        memory: Memory,
+        order: Ordering,
+        failures: list[KernelError],
+    ) -> None:
+        """`given` has the constants and parameters. The first failed check goes into `failures`."""
+        self._flow, self._memory, self._order, self._failures = flow, memory, order, failures
+        self._batch: Batch = order.batch
+        self._registers = dict(given)
+        self._scheduler = Scheduler(self._batch)
+        self._watchdog = Watchdog(self._registers, memory.digest)
+        self._trips = 0
+        self._last_loop: Op | None = None
+        positions = (ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT)
+        self._handlers: dict[Opcode, Callable[..., Any]] = {
+            **dict.fromkeys(positions, self._batch.position),
+            ops.UNDEFINED: lambda op, units: uniform(0, op.result),
+            ops.PACK: lambda op, units, *lanes: np.stack(np.broadcast_arrays(*lanes)),
+            ops.EXTRACT: lambda op, units, vector: vector[op.attr] if op.args[0].lanes > 1 else vector,
+            ops.DECLARE: lambda op, units: memory.declare(op.attr, units),
+            ops.FREE: lambda op, units: memory.free(op.attr, units),
+            ops.LOAD: partial(_where_allowed, memory.load),
+            ops.STORE: partial(_where_allowed, memory.store),
+            ops.ATOMIC: partial(_where_allowed, memory.atomic),
+            ops.FENCE: lambda op, units: memory.signals.fence(op.attr, units),
+            ops.SYNC_CUBE: lambda op, units: order.sync_cube(units),
+            ops.SYNC_PLANE: lambda op, units: order.sync_plane(units),
+            ops.BALLOT: partial(planes.ballot, self._batch),
+            ops.SHUFFLE: partial(planes.shuffle, self._batch),
+            ops.PLANE_REDUCE: partial(planes.reduce, self._batch),
+            ops.PLANE_SCAN: partial(planes.scan, self._batch),
+            ops.CHECK: self._check,
+            ops.PRINT: _print,
+        }
+
+    def run(self) -> None:
+        scheduler = self._scheduler
+        scheduler.send(self._batch.units, self._flow.blocks[0])
+        while True:
+            while scheduler.running:
+                self._run_block(*scheduler.take())
+            if not scheduler.parked:
+                return
+            if self._watchdog.is_stuck(scheduler.parked):
+                raise self._deadlock()
+            scheduler.start_round()
+            self._trips, self._last_loop = 0, None
+
+    def _run_block(self, block: Block, units: Units) -> None:
+        self._watchdog.ran.add(block)
+        if _waits(block) and not (ready := self._has_whole_cube(units)).all():
+            self._scheduler.send(units[~ready], block)
+            self._scheduler.park(units[~ready])
+            if not len(units := units[ready]):
+                return
+        frame = _Frame()
+        frame.registers, frame.units = self._registers, None if len(units) == self._batch.size else units
+        for op, expiring in zip(block.ops, block.expiring, strict=True):
+            operands = [frame[value] for value in op.args]
+            if not (meaning := op.code.meaning):
+                result = self._handlers[op.code](op, units, *operands)
+            elif op.code in ops.CONVERSIONS:
+                result = meaning(*operands, op.args[0].dtype, op.result.dtype)
+            else:
+                result = meaning(*operands)
+            if op.results:
+                frame[op.results[0]] = result
+            for value in expiring:
+                del frame[value]
+        for value in block.exports:
+            self._assign(value, units, frame[value])
+        self._leave(block, units, frame)
+
+    def _leave(self, block: Block, units: Units, frame: _Frame) -> None:
+        edges = block.edges
+        if block.condition:
+            taken = frame[block.condition]
+            count = np.count_nonzero(taken)
+            if 0 < count < len(taken):
+                carried = [[frame[value] for value in edge.values] for edge in edges]
+                # A loop's edge is the first and may park planes, so those that leave are placed before.
+                for edge, chosen, values in zip(edges[::-1], (~taken, taken), carried[::-1], strict=True):
+                    self._follow(edge, units[chosen], [choose(data, chosen) for data in values])
+                return
+            edges = edges[:1] if count else edges[1:]
+        for edge in edges:
+            self._follow(edge, units, [frame[value] for value in edge.values])
+
+    def _follow(self, edge: Edge, units: Units, values: list[Data]) -> None:
+        for receiver, data in zip(edge.receivers, values, strict=True):
+            self._assign(receiver, units, data)
+        self._scheduler.send(units, edge.target)
+        if edge.loop:
+            self._trips += 1
+            if self._trips >= _TRIPS_PER_TURN or edge.loop in self._flow.polling:
+                self._trips, self._last_loop = 0, edge.loop
+                self._scheduler.park(units)
+
+    def _assign(self, value: Value, units: Units, data: Data) -> None:
+        """Each register owns its array, so that some units can be assigned in place."""
+        held = self._registers.get(value)
+        if len(units) == self._batch.size or (held is None and data.shape[-1] == 1):
+            self._registers[value] = data.copy()
+            return
+        if held is None:
+            held = np.zeros((*data.shape[:-1], 1), data.dtype)
+        if held.shape[-1] == 1 == data.shape[-1] and held.tobytes() == data.tobytes():
+            return
+        self._registers[value] = held = spread(held, self._batch.units)
+        held[..., units] = data
+
+    def _has_whole_cube(self, units: Units) -> Data:
+        cubes = self._batch.cube[units]
+        return np.take(np.bincount(cubes) == self._batch.grid.cube_units, cubes)
+
+    def _check(self, op: Op, units: Units, ok: Data, *shown: Data) -> None:
+        if not self._failures and not ok.all():
+            item = int(ok.argmin())
+            error = reports.failure(op, [_words(spread(data, units))[item] for data in shown])
+            error.add_note(f"In {self._batch.describe(units[item])}.")
+            self._failures.append(error)
+
+    def _deadlock(self) -> DeadlockError:
+        batch, parked = self._batch, self._scheduler.parked
+        if loop := self._last_loop:
+            head = next(
+                edge.target for block in self._flow.blocks for edge in block.edges if edge.loop is loop
+            )
+            return DeadlockError(
+                f"Deadlock: {batch.describe(parked[head][0])} can never leave this loop, as nothing that can"
+                " still run changes what it waits for. A unit may wait for another plane of its cube or for"
+                " an earlier cube, but not for a lane of its own plane.",
+                loop.line,
+            )
+        barriers = sorted(filter(_waits, parked), key=lambda block: block.number)
+        waiting = parked[barriers[0]]
+        members = batch.units[batch.cube == batch.cube[waiting[0]]]
+        missing = np.setdiff1d(members, waiting)
+        others = [block.ops[0].line for block in barriers[1:] if missing[0] in parked[block]]
+        return DeadlockError(
+            f"Deadlock: {len(members) - len(missing)} of {len(members)} units wait at a cj.sync_cube() that"
+            f" {batch.describe(missing[0])} never reaches{', as it waits at another' if others else ''}."
+            " Every unit of a cube must reach the same one.",
+            barriers[0].ops[0].line,
+            *others,
+        )
+
+
+def _waits(block: Block) -> bool:
+    return bool(block.ops) and block.ops[0].code in WAITS
+
+
+def _where_allowed(
+    access: Callable[..., Any], op: Op, units: Units, offsets: Data, predicate: Data, *operands: Data
+) -> Any:
+    """Makes an access in the units whose predicate is true. The others get zero."""
+    count = np.count_nonzero(predicate)
+    if count == len(predicate):
+        return access(op, units, offsets, *operands)
+    result = spread(uniform(0, op.result), units) if op.results else None
+    if count:
+        found = access(op, units[predicate], *(choose(data, predicate) for data in (offsets, *operands)))
+        if result is not None:
+            result[..., predicate] = found
+    return result
+
+
+def _print(op: Op, units: Units, *shown: Data) -> None:
+    columns = [_words(spread(data, units)) for data in shown]
+    for item in range(len(units)):
+        print(reports.render(op, [column[item] for column in columns]), end="")
+
+
+def _words(data: Data) -> Data:
+    return data.view(f"u{data.itemsize}")

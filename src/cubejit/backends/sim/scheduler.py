@@ -1,0 +1,86 @@
+"""Which units run next.
+
+The lowest block that holds running units runs, for all of them at once. A plane that has to wait is parked
+whole, wherever its units are. When nothing is left to run, a round ends and every parked plane tries again.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cubejit.backends.sim.batch import Batch, Data, Units
+from cubejit.backends.sim.blocks import Block, steering_values
+from cubejit.ir import Value
+
+Queue = dict[Block, Units]
+
+
+class Scheduler:
+    def __init__(self, batch: Batch) -> None:
+        self._batch = batch
+        self.running: Queue = {}
+        self.parked: Queue = {}
+
+    def take(self) -> tuple[Block, Units]:
+        block = min(self.running, key=lambda block: block.number)
+        return block, self.running.pop(block)
+
+    def send(self, units: Units, block: Block) -> None:
+        _join(self.running, block, units)
+
+    def park(self, units: Units) -> None:
+        """Suspends the planes of these units until the next round."""
+        plane = self._batch.plane
+        is_parked = np.zeros(self._batch.planes, bool)
+        is_parked[plane[units]] = True
+        queue, self.running = self.running, {}
+        for block, present in queue.items():
+            stops = is_parked[plane[present]]
+            _join(self.parked, block, present[stops])
+            _join(self.running, block, present[~stops])
+
+    def start_round(self) -> None:
+        self.running, self.parked = self.parked, {}
+
+
+def _join(queue: Queue, block: Block, units: Units) -> None:
+    if len(units):
+        present = queue.get(block)
+        queue[block] = units if present is None else np.sort(np.concatenate((present, units)), kind="stable")
+
+
+class Watchdog:
+    """Proves that a batch will never end, by seeing a round end just as an earlier one did.
+
+    The earlier round is the last whose number is a power of two, so a cycle of any length is found.
+    """
+
+    def __init__(self, registers: dict[Value, Data], digest_memory: Callable[[], bytes]) -> None:
+        self.ran: set[Block] = set()  # since the earlier round; the interpreter adds to it
+        self._registers, self._digest_memory = registers, digest_memory
+        self._rounds = 0
+        self._blocks: set[Block] = set()
+        self._parked: Queue = {}
+        self._values: dict[Value, Data] = {}
+        self._memory = b""
+
+    def is_stuck(self, parked: Queue) -> bool:
+        self._rounds += 1
+        if self._rounds.bit_count() == 1:
+            self._blocks, self.ran = self.ran, set()
+            steering = steering_values(self._blocks) & self._registers.keys()
+            self._values = {value: self._registers[value].copy() for value in steering}
+            self._parked, self._memory = dict(parked), b""
+        elif (
+            self.ran <= self._blocks
+            and _holds(parked, self._parked)
+            and _holds(self._registers, self._values)
+        ):
+            earlier, self._memory = self._memory, self._digest_memory()
+            return earlier == self._memory
+        return False
+
+
+def _holds(now: dict[Any, Data], then: dict[Any, Data]) -> bool:
+    return all(key in now and now[key].tobytes() == data.tobytes() for key, data in then.items())
