@@ -1,0 +1,79 @@
+"""The function that runs a range of a grid's items."""
+
+import itertools
+from contextlib import nullcontext
+
+from cubejit import passes
+from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.grids import Grid
+from cubejit.backends.cpu.codegen.memory import BYTE, Memory, Scratch
+from cubejit.backends.cpu.codegen.plan import Plan
+from cubejit.backends.cpu.codegen.regions import Bets, RegionWriter
+from cubejit.backends.cpu.codegen.reporting import Reporter
+from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.values import Lanes, Uniform, type_of
+from cubejit.backends.cpu.llvm import I64, PTR, VOID, Builder, Module, Node, word
+from cubejit.backends.cpu.machine import Machine
+from cubejit.ir import Buffer, Cubes, Program, Value, dtypes, ops
+
+
+def write_kernel(program: Program, plan: Plan, machine: Machine, is_flat: bool) -> tuple[Builder, int]:
+    """Gives `kernel(words, begin, end, report, scratch)` in a new module, and the size of scratch."""
+    bets = Bets()
+    for attempt in itertools.count(1):
+        known = len(bets.lost)
+        f = Module().function("kernel", VOID, PTR, I64, I64, PTR, PTR, linkage="internal")
+        scratch = _write(Gang(f, machine, plan.width, program.fast_math), program, plan, is_flat, bets)
+        if len(bets.lost) == known:
+            break
+        if attempt == 3:  # a chain of variables could otherwise lose one bet per attempt
+            bets.lost |= plan.loose
+    return f, scratch.nbytes
+
+
+def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) -> Scratch:
+    f = gang.f
+    words, begin, end, report, scratch_base = f.parameters
+    grid = Grid(f, words, program.grid, plan, is_flat)
+    values, addresses = _arguments(f, program, f.offset(words, len(grid.sizes), I64))
+    scratch = Scratch(f, scratch_base)
+    addresses |= _shared_arrays(gang, program, scratch)
+    memory = Memory(gang, scratch, addresses)
+    scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, program))
+    has_cubes = isinstance(program.grid, Cubes)
+    with grid.items(begin, end) as digits, scheduler.gangs() if has_cubes else nullcontext(word(0)) as number:
+        for op in program.body.walk():
+            if op.code is ops.DECLARE and op.attr not in addresses:
+                memory.declare_local(op.attr, number, plan.gangs if plan.suspended else 1)
+        positions = grid.enter_cube(gang, digits, number) if has_cubes else grid.enter_over(gang, digits)
+        RegionWriter(program, memory, scheduler, values, positions, bets).region(program.body)
+    f.leave()
+    return scratch
+
+
+def _arguments(f: Builder, program: Program, words: Node) -> tuple[dict[Value, Lanes], dict[Buffer, Node]]:
+    values: dict[Value, Lanes] = {}
+    addresses = {}
+    for n, param in enumerate(program.params):
+        address = f.offset(words, n, I64)
+        if isinstance(param, Buffer):
+            addresses[param] = f.load(PTR, address)
+        elif (type_ := type_of(param.value.dtype)).is_float:
+            values[param.value] = Uniform(f.convert("fptrunc", f.load(type_of(dtypes.f64), address), type_))
+        else:
+            values[param.value] = Uniform(f.resize(f.load(I64, address), type_.bits))
+    return values, addresses
+
+
+def _shared_arrays(gang: Gang, program: Program, scratch: Scratch) -> dict[Buffer, Node]:
+    """They have a margin on each side, which a gang's widest access cannot cross."""
+    layout = passes.pack_shared(program)
+    if not layout.offsets:
+        return {}
+    accessed = (
+        v for op in program.body.walk() if op.code in (ops.LOAD, ops.STORE) for v in (*op.args, *op.results)
+    )
+    margin = gang.width * max((value.lanes * value.dtype.size for value in accessed), default=0)
+    scratch.reserve(margin)
+    first = scratch.reserve(layout.nbytes + margin)
+    return {buffer: gang.f.offset(first, offset, BYTE) for buffer, offset in layout.offsets.items()}

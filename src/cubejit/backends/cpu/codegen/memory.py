@@ -1,0 +1,242 @@
+"""Loads and stores, and the scratch memory that holds a cube's shared and local arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying, memory_type
+from cubejit.backends.cpu.llvm import (
+    I32,
+    TRUE,
+    VOID,
+    Builder,
+    Node,
+    Type,
+    constant,
+    either,
+    integer,
+    word,
+    zero,
+)
+from cubejit.ir import Buffer, dtypes, ops
+
+BYTE = integer(8)
+CACHE_LINE = 64
+MAX_SPARSENESS = 4  # a wide load may cover this many times the items that it needs
+STACK_BYTES = 8 << 10  # for local arrays, which have a chance of becoming registers there
+
+
+class Scratch:
+    """Memory that each thread has for itself."""
+
+    def __init__(self, f: Builder, base: Node) -> None:
+        self._f, self.base = f, base
+        self.nbytes = 0
+
+    def reserve(self, nbytes: int) -> Node:
+        address = self._f.offset(self.base, self.nbytes, BYTE)
+        self.nbytes += nbytes + -nbytes % CACHE_LINE
+        return address
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where `holds`, a gang's access lies in the few elements from `address`, and takes those at `picks`."""
+
+    address: Node
+    picks: list[int]
+    holds: Node
+
+    @property
+    def length(self) -> int:
+        return max(self.picks) + 1
+
+    @property
+    def is_dense(self) -> bool:
+        return self.picks == list(range(self.length))
+
+
+class Memory:
+    """A local array holds its first element for each lane, then its second, and so on."""
+
+    def __init__(self, gang: Gang, scratch: Scratch, addresses: dict[Buffer, Node]) -> None:
+        self.gang, self.f = gang, gang.f
+        self.scratch = scratch
+        self.addresses = addresses
+        self._stack_left = STACK_BYTES
+
+    def declare_local(self, buffer: Buffer, gang_number: Node, gangs_alive: int) -> None:
+        type_ = memory_type(buffer.dtype, max(1, buffer.length) * self.gang.width)
+        if gangs_alive > 1:
+            first = self.scratch.reserve(gangs_alive * type_.nbytes)
+            self.addresses[buffer] = self.f.offset(first, self.f.mul(gang_number, type_.nbytes), BYTE)
+        elif type_.nbytes <= self._stack_left:
+            self._stack_left -= type_.nbytes
+            self.addresses[buffer] = self.f.slot(type_, buffer)
+        else:
+            self.addresses[buffer] = self.scratch.reserve(type_.nbytes)
+
+    def load(self, buffer: Buffer, offset: Lanes, predicate: Lanes, items: int) -> Lanes:
+        gang = self.gang
+        if buffer.space == "local" and gang.width > 1:
+            parts = [self._load(buffer, self.own(offset, n), predicate, 1) for n in range(items)]
+            value = gang.pack(parts) if items > 1 else parts[0]
+        else:
+            value = self._load(buffer, offset, predicate, items)
+        if buffer.dtype is dtypes.bool_:
+            return gang.apply(ops.CAST, dtypes.u8, value, result=dtypes.bool_)
+        return value
+
+    def store(self, buffer: Buffer, offset: Lanes, predicate: Lanes, value: Lanes) -> None:
+        gang, items = self.gang, self.gang.items(value)
+        if buffer.dtype is dtypes.bool_:
+            value = gang.apply(ops.CAST, dtypes.bool_, value, result=dtypes.u8)
+        if buffer.space == "local" and gang.width > 1:
+            for n in range(items):
+                self._store(
+                    buffer, self.own(offset, n), predicate, gang.unpack(value, n) if items > 1 else value
+                )
+        else:
+            self._store(buffer, offset, predicate, value)
+
+    def own(self, offset: Lanes, item: int = 0) -> Lanes:
+        """Where each unit's element is in a local array."""
+        gang = self.gang
+        if (offset.node if isinstance(offset, Uniform) else offset.vector).type.bits == 64:
+            offset = gang.apply(ops.CAST, dtypes.i64, offset, result=dtypes.i32)
+        row = gang.apply(ops.MUL, dtypes.i32, offset, gang.constant(dtypes.i32, gang.width))
+        return gang.apply(
+            ops.ADD, dtypes.i32, row, gang.affine(constant(I32, item * gang.width), range(gang.width))
+        )
+
+    def _load(self, buffer: Buffer, offset: Lanes, predicate: Lanes, items: int) -> Lanes:
+        gang, f = self.gang, self.f
+        unit, base = memory_type(buffer.dtype, items), self.addresses[buffer]
+        if isinstance(offset, Uniform):
+            plain = partial(f.load, unit, element(f, base, offset.node, unit))
+            if isinstance(predicate, Uniform):
+                return Uniform(either(f, predicate.node, plain, partial(zero, unit)))
+            fork = gang.if_any(gang.among_active(predicate))
+            with fork.then:
+                loaded = plain()
+            return gang.choose(
+                predicate, _carrier(buffer), Uniform(fork.merge(loaded, zero(unit))), Uniform(zero(unit))
+            )
+
+        mask, whole = gang.among_active(predicate), unit.times(items * gang.width)
+        window = self._window(base, offset, unit, MAX_SPARSENESS)
+
+        def gather() -> Node:
+            def action(h: Builder, start: Node, index: Node) -> Node:
+                return h.load(unit, element(h, start, index, unit))
+
+            return gang.each_lane("gather", mask, base, [offset.vector], action, unit)
+
+        def wide() -> Node:
+            assert window
+            return f.shuffle(f.load(unit.times(window.length), window.address), window.picks)
+
+        def masked() -> Node:
+            assert window
+            lanes = gang.spread(mask, items)
+            if buffer.space != "global":  # scratch is padded, so one lane inside makes the whole window safe
+                return either(
+                    f, gang.any(mask), lambda: f.select(lanes, wide(), zero(whole)), partial(zero, whole)
+                )
+            return f.call(
+                f"llvm.masked.load.{whole.suffix}.p0", whole, window.address, _ALIGNMENT, lanes, zero(whole)
+            )
+
+        if not window:
+            return gang.varying(gather())
+        if not self._can_mask(buffer, window):
+            return gang.varying(either(f, f.all_of(gang.surely_all(mask), window.holds), wide, gather))
+        careful = partial(either, f, window.holds, masked, gather)
+        needed = mask if buffer.space == "global" else predicate
+        if not gang.hints.verdict(needed):
+            return gang.varying(careful())
+        return gang.varying(either(f, f.all_of(gang.surely_all(needed), window.holds), wide, careful))
+
+    def _store(self, buffer: Buffer, offset: Lanes, predicate: Lanes, value: Lanes) -> None:
+        gang, f = self.gang, self.f
+        items, base = gang.items(value), self.addresses[buffer]
+        unit, mask = memory_type(buffer.dtype, items), gang.among_active(predicate)
+        if isinstance(offset, Uniform) and (items == 1 or isinstance(value, Uniform)):
+            with gang.if_any(predicate if isinstance(predicate, Uniform) else mask).then:
+                last = f.binary("xor", f.intrinsic("ctlz", gang.bits(mask), TRUE), 63)
+                f.store(gang.in_lane(value, last), element(f, base, offset.node, unit))
+            return
+
+        vector = gang.vector(value)
+        window = self._window(base, offset, unit, 1)
+
+        def scatter() -> None:
+            def action(h: Builder, start: Node, index: Node, item: Node) -> None:
+                h.store(item, element(h, start, index, unit))
+
+            gang.each_lane("scatter", mask, base, [gang.vector(offset), vector], action)
+
+        def wide() -> None:
+            assert window
+            f.store(
+                f.shuffle(vector, sorted(range(window.length), key=window.picks.__getitem__)), window.address
+            )
+
+        def masked() -> None:
+            assert window
+            lanes = gang.spread(mask, items)
+            if buffer.space == "global":
+                f.call(
+                    f"llvm.masked.store.{vector.type.suffix}.p0",
+                    VOID,
+                    vector,
+                    window.address,
+                    _ALIGNMENT,
+                    lanes,
+                )
+                return
+            with gang.if_any(mask).then:  # no other thread sees scratch, so its old values can be put back
+                f.store(f.select(lanes, vector, f.load(vector.type, window.address)), window.address)
+
+        if not window or len(set(window.picks)) < len(window.picks):
+            scatter()
+        elif not self._can_mask(buffer, window):
+            either(f, f.all_of(gang.surely_all(mask), window.holds), wide, scatter)
+        elif not gang.hints.verdict(mask):
+            either(f, window.holds, masked, scatter)
+        else:
+            careful = partial(either, f, window.holds, masked, scatter)
+            either(f, f.all_of(gang.surely_all(mask), window.holds), wide, careful)
+
+    def _can_mask(self, buffer: Buffer, window: Window) -> bool:
+        return window.is_dense and (
+            buffer.space != "global" or self.gang.machine.masks_accesses(buffer.dtype.size)
+        )
+
+    def _window(self, base: Node, offset: Lanes, unit: Type, sparseness: int) -> Window | None:
+        hint = self.gang.hints.affine(offset) or self._consecutive(offset, unit.length)
+        if hint.reach + unit.length > sparseness * unit.length * self.gang.width:
+            return None
+        picks = [start + item for start in hint.offsets for item in range(unit.length)]
+        return Window(element(self.f, base, hint.base, unit), picks, hint.holds)
+
+    def _consecutive(self, offset: Lanes, items: int) -> Affine:
+        """A bet, for offsets of which nothing is known, that each lane goes on where the last one ends."""
+        gang, f = self.gang, self.f
+        offsets = tuple(range(0, items * gang.width, items))
+        first = gang.in_lane(offset, word(0))
+        same = f.compare("eq", gang.vector(offset), gang.vector(gang.affine(first, offsets)))
+        return Affine(first, offsets, gang.surely_all(Varying(same)))
+
+
+_ALIGNMENT = constant(I32, 1)
+
+
+def element(f: Builder, base: Node, index: Node, type_: Type) -> Node:
+    return f.offset(base, f.resize(index, 64, signed=True), type_)
+
+
+def _carrier(buffer: Buffer) -> dtypes.DType:
+    return dtypes.u8 if buffer.dtype is dtypes.bool_ else buffer.dtype

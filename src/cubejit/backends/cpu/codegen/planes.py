@@ -1,0 +1,93 @@
+"""Operations across the lanes of a gang. In a kernel that uses planes, a gang is a plane."""
+
+import math
+
+from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.memory import element
+from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying
+from cubejit.backends.cpu.llvm import I32, Builder, Node, zero
+from cubejit.ir import DType, Opcode, dtypes, ops
+from cubejit.ir.attrs import ShuffleMode
+
+COMBINERS = {"sum": ops.ADD, "prod": ops.MUL, "min": ops.MIN, "max": ops.MAX}
+
+_SOURCES = {"xor": ops.XOR, "up": ops.SUB, "down": ops.ADD}
+
+
+def reduce(gang: Gang, code: Opcode, dtype: DType, value: Lanes, mask: Lanes) -> Node:
+    f = gang.f
+    vector = gang.vector(gang.choose(mask, dtype, value, _identity(gang, code, dtype)))
+    while half := vector.type.length // 2:
+        low, high = f.shuffle(vector, range(half)), f.shuffle(vector, range(half, 2 * half))
+        vector = gang.arithmetic.apply(code, dtype, low, high)
+    return f.keep(vector)
+
+
+def scan(gang: Gang, code: Opcode, dtype: DType, value: Lanes) -> Lanes:
+    identity = _identity(gang, code, dtype)
+    vector = gang.vector(gang.choose(gang.active, dtype, value, identity))
+    for step in range(gang.width.bit_length() - 1):
+        picks = [gang.width + lane - (1 << step) for lane in range(gang.width)]
+        vector = gang.arithmetic.apply(
+            code, dtype, gang.f.shuffle(gang.vector(identity), picks, vector), vector
+        )
+    return gang.varying(vector)
+
+
+def shuffle(gang: Gang, mode: ShuffleMode, dtype: DType, value: Lanes, operand: Lanes) -> Lanes:
+    if isinstance(value, Uniform):
+        return value
+    f, width = gang.f, gang.width
+    if dtype is dtypes.bool_:  # a vector of bools has no address for each lane
+        moved = shuffle(gang, mode, dtypes.u8, gang.apply(ops.CAST, dtype, value, result=dtypes.u8), operand)
+        return gang.apply(ops.CAST, dtypes.u8, moved, result=dtype)
+    own = gang.affine(zero(I32), range(width))
+    source = operand if mode == "index" else gang.apply(_SOURCES[mode], dtypes.i32, own, operand)
+    hint = gang.hints.affine(source)
+    if isinstance(hint, Affine) and hint.is_exact and hint.base.number is not None:
+        wanted = [hint.base.number + offset for offset in hint.offsets]
+        picks = [pick if 0 <= pick < width else lane for lane, pick in enumerate(wanted)]
+        moved = (
+            Uniform(f.shuffle(value.vector, picks[:1]))
+            if len(set(picks)) == 1
+            else Varying(f.shuffle(value.vector, picks))
+        )
+        active = gang.active
+        present = active if isinstance(active, Uniform) else Varying(f.shuffle(active.vector, picks))
+        return gang.choose(present, dtype, moved, value)
+    inside = gang.apply(ops.LT, dtypes.u32, source, gang.constant(dtypes.u32, width))
+    source = gang.apply(ops.AND, dtypes.i32, source, gang.constant(dtypes.i32, width - 1))
+    lanes = Uniform(f.resize(gang.bits(gang.active), 32))
+    bit = gang.apply(
+        ops.AND,
+        dtypes.u32,
+        gang.apply(ops.SHIFT_RIGHT, dtypes.u32, lanes, source),
+        gang.constant(dtypes.u32, 1),
+    )
+    present = gang.apply(
+        ops.AND, dtypes.bool_, inside, gang.apply(ops.CAST, dtypes.u32, bit, result=dtypes.bool_)
+    )
+    if isinstance(source, Uniform):
+        return gang.choose(present, dtype, Uniform(gang.in_lane(value, source.node)), value)
+    item, table = value.vector.type.times(1), f.slot(value.vector.type, "shuffle")
+    f.store(value.vector, table)
+
+    def action(h: Builder, start: Node, index: Node) -> Node:
+        return h.load(item, element(h, start, index, item))
+
+    gathered = gang.each_lane("gather", gang.active, table, [source.vector], action, item)
+    return gang.choose(present, dtype, Varying(gathered), value)
+
+
+def _identity(gang: Gang, code: Opcode, dtype: DType) -> Uniform:
+    least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
+    identities = {
+        ops.ADD: -0.0,
+        ops.MUL: 1,
+        ops.MIN: greatest,
+        ops.MAX: least,
+        ops.AND: -1,
+        ops.OR: 0,
+        ops.XOR: 0,
+    }
+    return gang.constant(dtype, identities[code])

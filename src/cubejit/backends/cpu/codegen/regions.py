@@ -1,0 +1,249 @@
+"""Writes what one gang does: each operation, and control flow under masks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+from cubejit import passes
+from cubejit.backends.cpu.codegen import atomics, planes
+from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.memory import Memory
+from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
+from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, zero
+from cubejit.ir import Op, Opcode, Program, Region, Value, ops
+
+MAX_SPECULATED = 12  # so few pure operations cost less than a branch around them
+
+
+class Bets:
+    """Loops are written as if each argument kept its first form, and as if all lanes left together.
+
+    Where that proves wrong, the argument or the loop is noted here, and the kernel must be written again.
+    """
+
+    def __init__(self) -> None:
+        self.lost: set[Value | Op] = set()
+
+
+class RegionWriter:
+    def __init__(
+        self,
+        program: Program,
+        memory: Memory,
+        scheduler: Scheduler,
+        values: dict[Value, Lanes],
+        positions: Mapping[tuple[Opcode, int], Lanes],
+        bets: Bets,
+    ) -> None:
+        self.gang: Gang = memory.gang
+        self.f = self.gang.f
+        self.memory, self.scheduler, self.reporter, self.plan = (
+            memory,
+            scheduler,
+            scheduler.reporter,
+            scheduler.plan,
+        )
+        self.values, self.positions, self.bets = values, positions, bets
+        self.started = self.gang.active
+        self.used = {arg for op in program.body.walk() for arg in op.args}
+
+    def region(self, region: Region) -> list[Lanes]:
+        """Gives the operands of its last operation."""
+        for op in region.ops[:-1]:
+            args = [self.values[arg] for arg in op.args]
+            if op.code is ops.IF:
+                self.values.update(zip(op.results, self._if(op, args[0]), strict=True))
+            elif op.code is ops.LOOP:
+                self.values.update(zip(op.results, self._loop(op, args), strict=True))
+            elif (value := self._operation(op, args)) and op.results:
+                self.values[op.result] = value
+        return [self.values[arg] for arg in region.ops[-1].args]
+
+    def _operation(self, op: Op, args: list[Lanes]) -> Lanes | None:
+        gang = self.gang
+        if op.code.meaning:
+            return gang.apply(op.code, op.args[-1].dtype, *args, result=op.result.dtype)
+        match op.code:
+            case ops.CONST:
+                return Uniform(constant(type_of(op.result.dtype, op.result.lanes), op.attr.item()))
+            case ops.UNDEFINED:
+                return Undefined(zero(type_of(op.result.dtype, op.result.lanes)))
+            case ops.PACK:
+                return gang.pack(args)
+            case ops.EXTRACT:
+                return gang.unpack(args[0], op.attr)
+            case ops.LOAD:
+                return self.memory.load(op.attr.buffer, args[0], args[1], op.result.lanes)
+            case ops.STORE:
+                self.memory.store(op.attr.buffer, *args)
+            case ops.ATOMIC:
+                return atomics.atomic(self.memory, op.attr, args, not self.used.isdisjoint(op.results))
+            case ops.FENCE if op.attr != "cube":
+                self.f.effect(VOID, "fence seq_cst")
+            case ops.SYNC_CUBE:
+                self.scheduler.barrier(op, self.started)
+            case ops.BALLOT:
+                return Uniform(gang.bits(gang.among_active(args[0])))
+            case ops.SHUFFLE:
+                return planes.shuffle(gang, op.attr, op.result.dtype, *args)
+            case ops.PLANE_REDUCE:
+                return Uniform(
+                    planes.reduce(gang, planes.COMBINERS[op.attr], op.result.dtype, args[0], gang.active)
+                )
+            case ops.PLANE_SCAN:
+                return planes.scan(gang, planes.COMBINERS[op.attr], op.result.dtype, args[0])
+            case ops.CHECK:
+                self.reporter.check(op, args[0], args[1:])
+            case ops.PRINT:
+                self.reporter.print(op, args)
+            case ops.DECLARE | ops.FREE | ops.FENCE | ops.SYNC_PLANE:
+                pass  # arrays are laid out in advance, and one thread runs a cube's lanes in step
+            case _:
+                return self.positions[op.code, op.attr]
+        return None
+
+    def _if(self, op: Op, condition: Lanes) -> list[Lanes]:
+        if isinstance(condition, Uniform):
+            fork = Fork(self.f, condition.node, "rare" if passes.is_cold(op.regions[0]) else "even")
+            with fork.then:
+                first = self.region(op.regions[0])
+            with fork.otherwise:
+                second = self.region(op.regions[1])
+            return [self._merge(fork, a, b) for a, b in zip(first, second, strict=True)]
+        first = self._masked(op.regions[0], condition)
+        second = self._masked(op.regions[1], self.gang.negate(condition))
+        return [
+            self.gang.choose(condition, r.dtype, a, b)
+            for r, a, b in zip(op.results, first, second, strict=True)
+        ]
+
+    def _masked(self, region: Region, condition: Lanes) -> list[Lanes]:
+        gang, outer = self.gang, self.gang.active
+        if len(region.ops) <= MAX_SPECULATED and all(op.code.effect == "none" for op in region.ops[:-1]):
+            return self.region(region)
+        mask = gang.among_active(condition)
+        if passes.is_cold(region) and all(
+            op.code.effect == "none" or op.code is ops.CHECK for op in region.ops[:-1]
+        ):
+            with gang.if_maybe(mask):  # checks are harmless under an empty mask
+                gang.active = mask
+                results = self.region(region)
+            gang.active = outer
+            return results
+        fork = gang.if_any(mask)
+        with fork.then:
+            gang.activate(mask)
+            results = self.region(region)
+        gang.active = outer
+        return [self._export(value, lambda node: self._from_arm(fork, node)) for value in results]
+
+    def _from_arm(self, fork: Fork, node: Node) -> Node:
+        return fork.merge(node, zero(node.type)) if self.f.depends_on(node, fork.then.scope) else node
+
+    def _merge(self, fork: Fork, a: Lanes, b: Lanes) -> Lanes:
+        gang = self.gang
+        if isinstance(b, Undefined):
+            return self._export(a, lambda node: self._from_arm(fork, node))
+        if isinstance(a, Undefined):
+            return self._export(b, lambda node: fork.merge(zero(node.type), node))
+        if isinstance(a, Uniform) and isinstance(b, Uniform):
+            return Uniform(fork.merge(a.node, b.node))
+        first, second = gang.hints.affine(a), gang.hints.affine(b)
+        if first and second and first.is_exact and second.is_exact and first.offsets == second.offsets:
+            return gang.affine(fork.merge(first.base, second.base), first.offsets)
+        with fork.then:
+            one = gang.vector(a)
+        with fork.otherwise:
+            other = gang.vector(b)
+        return gang.varying(fork.merge(one, other))
+
+    def _export(self, value: Lanes, carry: Callable[[Node], Node]) -> Lanes:
+        """A value of the same form, made of what `carry` gives for its parts."""
+        if isinstance(value, Uniform):
+            return type(value)(carry(value.node))
+        hint = value.hint
+        if isinstance(hint, Affine) and hint.is_exact:
+            return self.gang.affine(carry(hint.base), hint.offsets)
+        vector = carry(value.vector)
+        if isinstance(hint, Affine):
+            return Varying(vector, replace(hint, base=carry(hint.base), holds=carry(hint.holds)))
+        return Varying(vector, hint and Verdict(carry(hint.all), carry(hint.none)))
+
+    def _loop(self, op: Op, initial: list[Lanes]) -> list[Lanes]:
+        gang, f, (body,) = self.gang, self.f, op.regions
+        outer, diverges = gang.active, op in self.bets.lost
+        forms = [self._first_form(arg, value) for arg, value in zip(body.args, initial, strict=True)]
+        carried = [node for form in forms for node in self._parts(form, form) or ()]
+        # A loop that lanes leave one by one also carries their mask, and the results of those that have left.
+        blanks = [zero(type_of(r.dtype, r.lanes * gang.width)) for r in op.results]
+        state = [self._stow(outer), gang.surely_all(outer), *blanks] if diverges else []
+        with Loop(f, *carried, *state, is_suspended=op in self.plan.suspended) as loop:
+            nodes = iter(loop.args)
+            args = [self._export(form, lambda _: next(nodes)) for form in forms]
+            self.values.update(zip(body.args, args, strict=True))
+            state = list(nodes)
+            if diverges:
+                gang.active = Varying(self._unstow(state[0]), Verdict(state[1], FALSE))
+            again, *outputs = self.region(body)
+            carried = list(self._next_parts(body.args, args, outputs))
+            results = outputs[len(args) :]
+            staying = gang.among_active(again) if diverges else again
+            if op in self.plan.polls:
+                with gang.if_any(staying).then:
+                    self.scheduler.poll()
+            if diverges:
+                if verdict := gang.hints.verdict(again):
+                    loop.again(verdict.all, *carried, *state)
+                results = [
+                    Varying(gang.vector(gang.choose(gang.active, result.dtype, new, Varying(old))))
+                    for result, new, old in zip(op.results, results, state[2:], strict=True)
+                ]
+                mask = Varying(gang.vector(staying))
+                state = [self._stow(mask), gang.surely_all(mask), *map(gang.vector, results)]
+            elif isinstance(again, Varying):
+                self.bets.lost.add(op)
+                results = [Varying(gang.vector(result)) for result in results]
+            loop.again(gang.any(staying), *carried, *state)
+            results = [self._export(result, loop.result) for result in results]
+        gang.active = outer
+        return results
+
+    def _first_form(self, arg: Value, value: Lanes) -> Lanes:
+        if self.gang.width == 1 or (
+            arg not in self.bets.lost and (arg.dtype.is_integer or arg not in self.plan.loose)
+        ):
+            if isinstance(value, Uniform):
+                return Uniform(value.node)
+            if isinstance(value.hint, Affine):
+                return value
+        return Varying(self.gang.vector(value))
+
+    def _next_parts(self, args: list[Value], forms: list[Lanes], values: list[Lanes]) -> Iterable[Node]:
+        for arg, form, value in zip(args, forms, values, strict=False):
+            parts = self._parts(form, form if isinstance(value, Undefined) else value)
+            if parts is None:
+                self.bets.lost.add(arg)
+            yield from parts or self._parts(form, form) or ()
+
+    def _parts(self, form: Lanes, value: Lanes) -> list[Node] | None:
+        """What `_export` would carry of `value`, if it can take the form of `form`."""
+        if isinstance(form, Uniform):
+            return [value.node] if isinstance(value, Uniform) else None
+        if not isinstance(form.hint, Affine):
+            return [self.gang.vector(value)]
+        hint = self.gang.hints.affine(value)
+        if not hint or hint.offsets != form.hint.offsets:
+            return None
+        if form.hint.is_exact:
+            return [hint.base] if hint.is_exact else None
+        return [self.gang.vector(value), hint.base, hint.holds]
+
+    def _stow(self, mask: Lanes) -> Node:
+        """Without mask registers, LLVM would squeeze a carried mask into bytes and back on every trip."""
+        vector = self.gang.vector(mask)
+        return vector if self.gang.machine.has_mask_registers else self.f.resize(vector, 32, signed=True)
+
+    def _unstow(self, node: Node) -> Node:
+        return node if node.type.bits == 1 else self.f.compare("slt", node, 0)

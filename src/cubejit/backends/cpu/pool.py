@@ -1,0 +1,242 @@
+"""The threads that share a launch with its caller. They run native code and never touch Python.
+
+The caller posts a job and starts on it. A helper that still finds the job open a moment later claims chunks
+too, in increasing order. One launch has the helpers at a time; another runs on its caller's thread alone.
+"""
+
+import ctypes
+import os
+import threading
+from collections.abc import Callable
+
+from cubejit.backends.cpu import jit
+from cubejit.backends.cpu.llvm import (
+    FALSE,
+    I32,
+    I64,
+    NULL,
+    PTR,
+    TRUE,
+    VOID,
+    Builder,
+    Loop,
+    Module,
+    Node,
+    constant,
+    counting,
+    either,
+    when,
+    word,
+)
+
+# In pauses, each some tens of nanoseconds.
+SPIN = 3000
+HESITATION = 24
+
+# The pool's state is words, in groups that each have a cache line: who has the helpers; what they watch;
+# how many are in the job, and the lock that the caller sleeps on; then for each helper whether it sleeps,
+# and on which lock.
+LINE = 16
+BUSY, EPOCH, JOB, INSIDE, FINISHED, HELPERS = 0, LINE, LINE + 1, 2 * LINE, 2 * LINE + 1, 3 * LINE
+CALLER_SLEEPS = 1 << 32  # a bit of INSIDE
+
+# A job's words, of which the first are `run`'s arguments.
+FUNCTION, WORDS, ITEMS, REPORT, LEAST, GREATEST = range(6)
+NEXT = LINE
+
+
+class Pool:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.cell = ctypes.c_void_p()  # the address of `run`, once the helpers have been started
+        self._state = (ctypes.c_int64 * (HELPERS + LINE * threads))()
+        self._library: jit.Library | None = None
+        self._starting = threading.Lock()
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # the helpers outlive the interpreter
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_helpers)
+
+    def start(self) -> None:
+        with self._starting:
+            if self.cell.value:
+                return
+            if self._library is None:
+                binary = jit.assemble(_Code(self.threads).text(), jit.host_machine(), optimize=False)
+                self._library = jit.load(binary, ["start", "run"], {"state": ctypes.addressof(self._state)})
+            ctypes.PYFUNCTYPE(None)(self._library["start"])()
+            self.cell.value = self._library["run"]
+
+    def _forget_helpers(self) -> None:
+        self.cell.value = None
+        self._starting = threading.Lock()
+        ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
+
+
+class _Code:
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.module = Module()
+        self.state = self.module.imported("state")
+
+    def text(self) -> str:
+        work, wake = self._work(), self._wake()
+        self._run(work, wake)
+        self._start(self._helper(work, wake))
+        return self.module.render()
+
+    def _work(self) -> Builder:
+        """`work(job, thread_state)` runs chunks until none is left, and gives 0.
+
+        With a thread state it lets Python handle signals each second, and gives -1 if a handler raised.
+        """
+        f = self.module.function("work", I32, PTR, PTR, linkage="internal")
+        job, thread_state = f.parameters
+        function, words, report = (f.load(PTR, f.offset(job, n, I64)) for n in (FUNCTION, WORDS, REPORT))
+        items, least, greatest = (f.load(I64, f.offset(job, n, I64)) for n in (ITEMS, LEAST, GREATEST))
+        cursor = f.offset(job, NEXT, I64)
+        with Loop(f, f.call("time", I64, NULL)) as loop:
+            share = f.binary("sdiv", f.sub(items, f.load(I64, cursor, "monotonic")), 4 * self.threads)
+            chunk = f.intrinsic("smin", f.intrinsic("smax", share, least), greatest)
+            begin = f.update("add", cursor, chunk)
+            with when(f, f.compare("sle", items, begin)):
+                f.leave(constant(I32, 0))
+            f.call(
+                function, VOID, words, begin, f.intrinsic("smin", f.add(begin, chunk), items), report, NULL
+            )
+            now = f.call("time", I64, NULL)
+            with when(f, f.all_of(f.compare("ne", now, loop.args[0]), f.compare("ne", thread_state, NULL))):
+                f.call("PyEval_RestoreThread", VOID, thread_state)
+                status = f.call("PyErr_CheckSignals", I32)
+                f.call("PyEval_SaveThread", PTR)
+                with when(f, f.compare("ne", status, 0)):
+                    f.store(items, cursor, "seq_cst")
+                    f.leave(status)
+            loop.again(TRUE, now)
+        return f
+
+    def _wake(self) -> Builder:
+        """`wake(n)` wakes the helpers n and n + 1. Each helper wakes two more, so the caller pays for few."""
+        f = self.module.function("wake", VOID, I64, linkage="internal")
+        for number in (f.parameters[0], f.add(f.parameters[0], 1)):
+            asleep, lock = self._bed(f, number)
+            with (
+                when(f, f.compare("slt", number, self.threads - 1)),
+                when(f, _is_set(f, f.load(I64, asleep, "seq_cst"))),
+                when(f, _is_set(f, f.update("xchg", asleep, word(0)))),
+            ):
+                f.call("PyThread_release_lock", VOID, f.load(PTR, lock))
+        f.leave()
+        return f
+
+    def _run(self, work: Builder, wake: Builder) -> None:
+        """`run(function, words, items, report, least, greatest)` is called with the GIL."""
+        f = self.module.function("run", I32, PTR, PTR, I64, PTR, I64, I64)
+        job = f.slot(I64.times(2 * LINE), "job")
+        for n, value in [*enumerate(f.parameters), (NEXT, word(0))]:
+            f.store(value, f.offset(job, n, I64))
+        busy, epoch, posted, inside = (self._word(f, n) for n in (BUSY, EPOCH, JOB, INSIDE))
+        thread_state = f.call("PyEval_SaveThread", PTR)
+        is_divisible = f.compare("slt", f.parameters[LEAST], f.parameters[ITEMS])
+        has_helpers = either(
+            f, is_divisible, lambda: f.compare("eq", f.update("xchg", busy, word(1)), 0), lambda: FALSE
+        )
+        with when(f, has_helpers):
+            f.store(job, posted, "release")
+            f.update("add", epoch, word(1))
+            f.call(wake, VOID, word(0))
+        status = f.call(work, I32, job, thread_state)
+        with when(f, has_helpers):
+            f.store(NULL, posted, "seq_cst")
+            with when(f, _spin(f, SPIN, lambda: _is_set(f, f.load(I64, inside, "seq_cst")))):
+                f.update("add", inside, word(CALLER_SLEEPS))
+                with when(f, f.invert(_finds_job_empty(f, inside))):
+                    _sleep(f, self._word(f, FINISHED))
+            f.store(word(0), busy, "release")
+        f.call("PyEval_RestoreThread", VOID, thread_state)
+        f.leave(status)
+
+    def _helper(self, work: Builder, wake: Builder) -> Builder:
+        f = self.module.function("helper", VOID, I64, linkage="internal")
+        (number,) = f.parameters
+        epoch, posted, inside = (self._word(f, n) for n in (EPOCH, JOB, INSIDE))
+        asleep, lock = self._bed(f, number)
+
+        def is_open() -> Node:
+            return f.compare("ne", f.load(PTR, posted, "seq_cst"), NULL)
+
+        with Loop(f, word(0)) as loop:
+
+            def is_quiet() -> Node:
+                return f.compare("eq", f.load(I64, epoch, "seq_cst"), loop.args[0])
+
+            with when(f, _spin(f, SPIN, is_quiet)):
+                f.store(word(1), asleep, "seq_cst")
+                # If a job came just now, whoever clears the flag first decides whether the lock is used.
+                woken = either(
+                    f, is_quiet(), lambda: TRUE, lambda: f.compare("eq", f.update("xchg", asleep, word(0)), 0)
+                )
+                with when(f, woken):
+                    _sleep(f, lock)
+            seen = f.load(I64, epoch, "seq_cst")
+            _spin(f, HESITATION, lambda: TRUE)
+            with when(f, f.all_of(is_open(), f.compare("eq", f.load(I64, epoch, "seq_cst"), seen))):
+                f.call(wake, VOID, f.add(f.mul(number, 2), 2))
+                f.update("add", inside, word(1))
+                job = f.load(PTR, posted, "seq_cst")
+                with when(f, f.compare("ne", job, NULL)):
+                    f.call(work, I32, job, NULL)
+                is_last = f.compare("eq", f.update("sub", inside, word(1)), CALLER_SLEEPS + 1)
+                with when(f, is_last), when(f, _finds_job_empty(f, inside)):
+                    f.call("PyThread_release_lock", VOID, f.load(PTR, self._word(f, FINISHED)))
+            loop.again(TRUE, seen)
+        return f
+
+    def _start(self, helper: Builder) -> None:
+        """A helper that the system refuses is simply never there."""
+        f = self.module.function("start", VOID)
+
+        def make_lock(cell: Node) -> None:
+            f.store(f.call("PyThread_allocate_lock", PTR), cell)
+            _sleep(f, cell)
+
+        make_lock(self._word(f, FINISHED))
+        if self.threads > 1:
+            with counting(f, word(0), word(self.threads - 1)) as number:
+                make_lock(self._bed(f, number)[1])
+                f.call("PyThread_start_new_thread", I64, helper.address, number)
+        f.leave()
+
+    def _word(self, f: Builder, index: Node | int) -> Node:
+        return f.offset(self.state, index, I64)
+
+    def _bed(self, f: Builder, number: Node) -> tuple[Node, Node]:
+        """Where a helper says that it sleeps, and where its lock is."""
+        first = f.add(f.mul(number, LINE), HELPERS)
+        return self._word(f, first), self._word(f, f.add(first, 1))
+
+
+def _is_set(f: Builder, number: Node) -> Node:
+    return f.compare("ne", number, 0)
+
+
+def _finds_job_empty(f: Builder, inside: Node) -> Node:
+    """Of the sleepy caller and the helpers, exactly one does."""
+    return f.compare("eq", f.compare_exchange(inside, word(CALLER_SLEEPS), word(0)), CALLER_SLEEPS)
+
+
+def _sleep(f: Builder, lock: Node) -> None:
+    f.call("PyThread_acquire_lock", I32, f.load(PTR, lock), constant(I32, 1))
+
+
+def _spin(f: Builder, pauses: int, must_wait: Callable[[], Node]) -> Node:
+    """Waits for at most so many pauses, and tells whether that was not enough."""
+    machine = jit.host_machine()
+    with Loop(f, word(pauses)) as loop:
+        waits = must_wait()
+        with when(f, waits):
+            if machine.is_x86:
+                f.call("llvm.x86.sse2.pause", VOID)
+            elif machine.is_arm:
+                f.call("llvm.aarch64.isb", VOID, constant(I32, 15))
+        loop.again(f.all_of(waits, _is_set(f, loop.args[0])), f.sub(loop.args[0], 1))
+        return loop.result(waits)
