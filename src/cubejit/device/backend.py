@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,10 @@ class Executable(ABC):
         `args` follow `program.params`: a buffer's address, a storage float's bits, or a number.
         """
 
+    def resident_cubes(self) -> int:
+        """A number of cubes that the device is sure to run at the same time."""
+        return 1
+
     def record(
         self, tape: Tape, program: Program, grid: Sequence[Int], words: Sequence[Int], stream: Int
     ) -> None:
@@ -50,13 +55,18 @@ class Executable(ABC):
         A backend whose launch is a C call overrides this to make it through `tape`, so that it can be replayed.
         """
         tape.replayable = False
-        numbers = [_number(param, peek(word)) for param, word in zip(program.params, words, strict=True)]
+        pairs = zip(program.params, words, strict=True)
+        numbers: list[Any] = [np.int64(peek(word)).view(_wide(param)).item() for param, word in pairs]
         self.launch([peek(count) for count in grid], numbers, peek(stream))
 
 
-def _number(param: Buffer | Parameter, word: int) -> int | float:
-    if isinstance(param, Buffer):
-        return word
-    dtype = dtypes.f64 if param.value.dtype is dtypes.f32 else param.value.dtype
-    number: int | float = np.array([word], np.int64).view(dtype.carrier)[0].item()
-    return number
+def words_of(program: Program, args: Sequence[int | float]) -> list[int]:
+    """The arguments of `Executable.launch`, as those of `Executable.record`."""
+    pairs = zip(program.params, args, strict=True)
+    return [int(np.array(arg, _wide(param)).view(np.int64)) for param, arg in pairs]
+
+
+def _wide(param: Buffer | Parameter) -> type[np.number[Any]]:
+    """How a parameter's word is to be read."""
+    dtype = dtypes.u64 if isinstance(param, Buffer) else param.value.dtype
+    return np.float64 if dtype in (dtypes.f32, dtypes.f64) else np.int64 if dtype.kind == "int" else np.uint64

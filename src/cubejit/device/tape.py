@@ -7,11 +7,12 @@ A replay whose guards all hold has therefore taken the same decisions and passed
 
 from __future__ import annotations
 
+import array
 import ctypes
 import functools
 import operator
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum, auto
 from types import MethodType
 from typing import Any, NamedTuple, TypeAlias
@@ -71,11 +72,13 @@ class Tape:
         self.steps: list[Step] = []
         self.kept: list[object] = []  # the objects whose addresses are in the steps
         self.replayable = True  # false once the launch does something that is not recorded
+        self._committed = False
         self._known: dict[Step, int] = {}
-        self._blocks: list[object] = []
+        self._blocks: list[array.array[int]] = []
 
     def add(self, code: Code, number: int = 0, *operands: int) -> int:
         """Appends a step and gives the register of its result."""
+        assert not (self._committed and code is Code.GUARD), "a replay could launch twice"
         self.steps.append(Step(code, number, *operands))
         return FIRST_RESULT + len(self.steps) - 1
 
@@ -86,6 +89,9 @@ class Tape:
 
     def register(self, value: Int | Ref) -> int:
         return self.once(Code.COPY, value) if isinstance(value, int) else value.register
+
+    def word(self, value: Int) -> Word:
+        return Word(self, self.register(value), peek(value))
 
     def input(self, place: int, value: object) -> Ref:
         return Ref(self, self.add(Code.INPUT, place), value)
@@ -101,12 +107,14 @@ class Tape:
 
     def block(self, words: Sequence[Int | Ref]) -> Word:
         """The address of memory that holds `words` until the launch ends."""
-        memory = (ctypes.c_int64 * len(words))(*map(peek, words))
-        self._blocks.append(memory)
-        first = FIRST_RESULT + len(self.steps)
-        for word in words:
-            self.add(Code.COPY, *((word,) if isinstance(word, int) else (0, word.register)))
-        return Word(self, self.add(Code.ADDRESS, first), ctypes.addressof(memory))
+        steps = [Step(Code.COPY, w) if isinstance(w, int) else Step(Code.COPY, 0, w.register) for w in words]
+        return self._consecutive(steps, map(peek, words))
+
+    def pointers(self, words: Sequence[Int]) -> Word:
+        """The address of an array that holds the address of each of `words`."""
+        first = self._store(map(peek, words))
+        steps = [Step(Code.ADDRESS, self.register(word)) for word in words]
+        return self._consecutive(steps, range(first, first + 8 * len(words), 8))
 
     def call(self, function: Callable[..., Any], *args: Any) -> Ref:
         """Calls a Python function. It, and any argument but an integer or a `Ref`, is a constant."""
@@ -135,14 +143,25 @@ class Tape:
     def commit(self) -> None:
         """Marks the point of no return, which no guard may follow: a replay that gives up starts anew."""
         self.add(Code.COMMIT)
+        self._committed = True
 
     def new(self, value: object, function: str, *args: Int | Ref) -> Ref:
         """Records that a function of CPython makes `value`."""
         return Ref(self, self.add(Code.NEW, python_api(function), *map(self.register, args)), value)
 
+    def _consecutive(self, steps: Sequence[Step], values: Iterable[int]) -> Word:
+        """The results of consecutive steps lie side by side, so a replay uses them as an array."""
+        first = FIRST_RESULT + len(self.steps)
+        self.steps += steps
+        return Word(self, self.add(Code.ADDRESS, first), self._store(values))
+
+    def _store(self, values: Iterable[int]) -> int:
+        self._blocks.append(array.array("q", values))
+        return self._blocks[-1].buffer_info()[0]
+
     def _call(self, value: object, function: Callable[..., Any], args: Sequence[Any]) -> Ref:
         if isinstance(function, MethodType):  # made anew by each lookup, unlike its parts
-            function, args = function.__func__, (function.__self__, *args)
+            args, function = (function.__self__, *args), function.__func__
         callee, objects = self.constant(function), [self._object(arg) for arg in args]
         if len(objects) < 2:
             return self.new(
@@ -214,9 +233,6 @@ class Word:
     def __mod__(self, other: Int) -> Word:
         return self - self // other * other
 
-    def __abs__(self) -> Word:
-        return self.max(-self)
-
     def __index__(self) -> int:
         self.tape.once(Code.GUARD, self.value, self.register)
         return self.value
@@ -282,7 +298,9 @@ class Ref:
 
     def items(self) -> list[Ref]:
         """The items of what is known to be a tuple. Their number is pinned."""
-        return [self.object_field(8 + 8 * place) for place in range(int(self.field(0)))]
+        return [
+            self.object_field(tuple.__basicsize__ - HEADER + 8 * place) for place in range(int(self.field(0)))
+        ]
 
     def integer(self) -> Word:
         """Raises TypeError if this is no integer, and OverflowError past 64 bits."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cubejit.device.tape import Int
+from cubejit.device.tape import Int, greatest
 from cubejit.runtime.operands import Operand
 
 
@@ -24,7 +24,9 @@ def overlaps_itself(operand: Operand) -> bool:
     """Whether two indices name the same memory."""
     if not operand.size:
         return False
-    axes = [(abs(stride), size) for stride, size in zip(operand.strides, operand.shape, strict=True)]
+    axes = [
+        (greatest(stride, -stride), size) for stride, size in zip(operand.strides, operand.shape, strict=True)
+    ]
     # Nearly every array nests: in some order, each axis steps over all that those before it span.
     span: Int = 1
     for stride, size in sorted(axes, key=lambda axis: axis[0]):

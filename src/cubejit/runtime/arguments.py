@@ -7,7 +7,7 @@ import enum
 import inspect
 import math
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Buffer, DType, Parameter, dtypes
 from cubejit.runtime import staging
 from cubejit.runtime.constants import Constants
-from cubejit.runtime.operands import read_operand
+from cubejit.runtime.operands import Operand, read_operand
 from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
 from cubejit.runtime.passing import COMPILE_TIME, PYTHON_TYPES, Passing, Unresolved, of_fields
 
@@ -32,7 +32,7 @@ class Arguments:
         self._constants = constants
         self._mutable: dict[type, list[tuple[Ref, Maker]]] = {}
         self._watched: list[tuple[object, object]] = []
-        self.key: list[Hashable] = []
+        self.key: list[object] = []
         self.arrays: list[ArrayArgument] = []
         self.numbers: list[NumberArgument] = []
 
@@ -52,6 +52,11 @@ class Arguments:
                 self._makers[name] = self._parameter(name, kind, given, passing.get(name))
             except RecursionError:
                 raise LaunchError(f"argument {name} contains itself, or is nested too deeply") from None
+
+    def add_counts(self, counts: Operand) -> None:
+        """Passes the array that holds the cube counts, after all others."""
+        self.arrays.append(ArrayArgument(staging.aligned(counts), set(range(len(counts.shape))), []))
+        self.key.append(("counts", self.arrays[-1].key))
 
     @property
     def real(self) -> DType:

@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from cubejit.device.backend import Executable
 from cubejit.device.device import Device, HostDevice, entered
 from cubejit.device.tape import Int, Tape
-from cubejit.errors import LaunchError
 from cubejit.ir import Program
 from cubejit.runtime import aliasing, catalog, staging
 from cubejit.runtime.arguments import Arguments
@@ -58,7 +55,7 @@ def run(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arg
     operands = [array.operand for array in arguments.arrays]
     try:
         if isinstance(device, HostDevice):
-            _launch(tape, variant, _host_counts(grid), arguments, 0)
+            _launch(tape, variant, grid, arguments, 0)
         elif operands and not operands[0].device:
             _run_on_mirror(tape, device, variant, grid, arguments)
         else:
@@ -69,21 +66,11 @@ def run(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arg
                 operand.write_back()
 
 
-def _launch(tape: Tape, variant: Variant, counts: Sequence[Int], arguments: Arguments, stream: Int) -> None:
-    if all(counts):
-        for place, array in enumerate(arguments.arrays):
-            array.operand.before_launch(stream, place in variant.written)
-        variant.executable.record(tape, variant.program, counts, arguments.words(), stream)
-
-
-def _host_counts(grid: Grid) -> Sequence[Int]:
-    if grid.counted_by is None:
-        return grid.counts
-    grid.counted_by.tape.replayable = False
-    counts: list[int] = grid.counted_by.view().view(np.int32).reshape(-1).tolist()
-    if min(counts) < 0:
-        raise LaunchError(f"cube_count holds {counts}, but cannot be negative")
-    return [*counts, 1, 1][:3]
+def _launch(tape: Tape, variant: Variant, grid: Grid, arguments: Arguments, stream: Int) -> None:
+    counts = (variant.executable.resident_cubes(), 1, 1) if grid.counted_by else grid.counts
+    for place, array in enumerate(arguments.arrays):
+        array.operand.before_launch(stream, place in variant.written)
+    variant.executable.record(tape, variant.program, counts, arguments.words(), stream)
 
 
 def _run_on_streams(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arguments) -> None:
@@ -94,7 +81,7 @@ def _run_on_streams(tape: Tape, device: Device, variant: Variant, grid: Grid, ar
     others = [other for other in streams[1:] if other != stream]
     for other in others:
         tape.call(device.order, other, stream)
-    _launch(tape, variant, grid.counts, arguments, stream)
+    _launch(tape, variant, grid, arguments, stream)
     for other in others:
         tape.call(device.order, stream, other)
     for operand in operands:
@@ -113,6 +100,6 @@ def _run_on_mirror(tape: Tape, device: Device, variant: Variant, grid: Grid, arg
     for array, address in zip(arguments.arrays, mirror.addresses, strict=True):
         array.words[0] = address
     stream = device.current_stream()
-    _launch(tape, variant, _host_counts(grid), arguments, stream)
+    _launch(tape, variant, grid, arguments, stream)
     mirror.write_back(variant.written)
     device.sync()

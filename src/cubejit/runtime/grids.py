@@ -1,8 +1,10 @@
 """Reads the grid of a launch."""
 
+import ctypes
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cubejit.device.device import HostDevice
 from cubejit.device.tape import Int, Ref, peek
 from cubejit.errors import LaunchError
 from cubejit.ir import Cubes, Over, dtypes
@@ -12,7 +14,7 @@ from cubejit.runtime.operands import Operand, product, read_operand
 class Grid(NamedTuple):
     form: Cubes | Over
     counts: Sequence[Int]  # cubes, x first, or the extent of each axis
-    counted_by: Operand | None = None  # an array that holds the counts instead
+    counted_by: Operand | None = None  # a GPU's array that holds the counts instead
 
     def is_empty(self) -> bool:
         return not product(self.counts)
@@ -28,14 +30,22 @@ def read_cubes(index: Ref) -> Grid:
     if len(parts) != 2:
         raise LaunchError("a launch is written kernel[cube_count, cube_dim](...)")
     x, y, z = map(int, _three("cube_dim", parts[1]))
-    if not x * y * z:
-        raise LaunchError(f"cube_dim is {(x, y, z)}, but a cube has at least one unit")
-    if array := read_operand("cube_count", parts[0]):
+    if min(x, y, z) < 1 or x * y * z >= 2**31:
+        raise LaunchError(f"cube_dim is {(x, y, z)}, which no cube can have")
+    counts = parts[0]
+    if array := read_operand("cube_count", counts):
         if array.dtype is not dtypes.i32 or len(array.shape) > 1 or not 0 < int(array.size) <= 3:
             raise array.refusal(f"must hold one to three i32, not {tuple(array.shape)} of {array.dtype}")
-        return Grid(Cubes((x, y, z), small=False), (1, 1, 1), array)
-    counts = _three("cube_count", parts[0])
-    return Grid(Cubes((x, y, z), _is_small([*counts, x * y * z])), counts)
+        if array.device and not isinstance(array.device, HostDevice):
+            return Grid(Cubes((x, y, z), small=False), (1, 1, 1), array)
+        (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
+        counts = index.tape.call(_host_counts, array.address, array.size, step)
+    sizes = _three("cube_count", counts)
+    return Grid(Cubes((x, y, z), _is_small([*sizes, x * y * z])), sizes)
+
+
+def _host_counts(address: int, size: int, step: int) -> tuple[int, ...]:
+    return tuple(ctypes.c_int32.from_address(address + axis * step).value for axis in range(size))
 
 
 def _three(what: str, ref: Ref) -> list[Int]:

@@ -14,13 +14,15 @@ from cubejit.device import alarm
 from cubejit.device.backend import Compiler, Source
 from cubejit.device.device import Device
 from cubejit.device.tape import Ref, Tape
-from cubejit.errors import LaunchError
+from cubejit.errors import LaunchError, Line
 from cubejit.ir import Program
 from cubejit.runtime import aliasing, cache, catalog, dispatch, grids, passing
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.constants import Constants
 from cubejit.runtime.dispatch import Variant
 from cubejit.runtime.grids import Grid
+from cubejit.runtime.indirect import loop_over_cubes
+from cubejit.runtime.replay import Replays
 from cubejit.targets import Target
 
 VARIANTS_KEPT = 256  # for each kernel
@@ -54,6 +56,8 @@ class Kernel:
         self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
         self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
         self._compiling = threading.RLock()
+        self._replays = Replays()
+        self._has_run = False
 
     def over(self, shape: int | Sequence[int]) -> Launch:
         """One unit for each index of `shape`. The compiler chooses cubes and vectors."""
@@ -78,6 +82,8 @@ class Kernel:
         arguments = Arguments(tape, self._constants)
         launched = read_grid.pin()(grid)
         arguments.read(self.function, self._passing, args, kwargs)
+        if launched.counted_by:
+            arguments.add_counts(launched.counted_by)
         return launched, arguments
 
     def _launch(self, *call: Any) -> None:
@@ -85,11 +91,15 @@ class Kernel:
         alarm.record_poll(tape)
         grid, arguments = self._read(tape, *call)
         operands = [array.operand for array in arguments.arrays]
-        device = dispatch.choose_device(tape, [*operands, *filter(None, [grid.counted_by])])
+        device = dispatch.choose_device(tape, operands)
         if not grid.is_empty():
             with self._compiling:
                 variant = self._variant(device, grid, arguments)
+            tape.kept.append(variant)
             dispatch.run(tape, device, variant, grid, arguments)
+        if self._has_run:  # a kernel that runs once does not pay for the native path
+            self._replays.add(tape)
+        self._has_run = True
 
     def _variant(self, device: Device, grid: Grid, arguments: Arguments) -> Variant:
         key = (device, grid.form, *arguments.key)
@@ -100,6 +110,8 @@ class Kernel:
             written = self._written.put(key, _written(program, arguments))
         dispatch.check_writable(operands, written)
         overlapping = aliasing.overlapping(operands, written)
+        if grid.counted_by and len(operands) - 1 in overlapping:
+            raise grid.counted_by.refusal("overlaps an array that the kernel writes")
         if variant := self._variants.get((key, overlapping)):
             return variant
         program = program or self._trace(device.target, grid, arguments)
@@ -119,6 +131,9 @@ class Kernel:
             )
             passes.check_limits(program, target)
             passes.check_barriers(program)
+        if grid.counted_by:
+            code = self.function.__code__
+            loop_over_cubes(program, arguments.arrays[-1].buffer, Line(code.co_filename, code.co_firstlineno))
         arguments.settle()
         return program
 
@@ -163,7 +178,8 @@ class Launch:
         self._grid = grid
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        self._kernel._launch(self._read_grid, self._grid, args, kwargs)
+        if not self._kernel._replays.run(self._read_grid, self._grid, args, kwargs):
+            self._kernel._launch(self._read_grid, self._grid, args, kwargs)
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""

@@ -96,7 +96,7 @@ class ArrayArgument:
         low, high = operand.reach
         largest = greatest(high - low, operand.size)
         for size, stride in zip(operand.shape, operand.strides, strict=True):
-            largest = greatest(greatest(largest, size), 1 if stride == 1 else abs(stride))
+            largest = greatest(greatest(largest, size), 1 if stride == 1 else greatest(stride, -stride))
         return bool(largest <= _I32[1])
 
     def _size_multiple(self, axis: int) -> int:

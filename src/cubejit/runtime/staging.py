@@ -84,7 +84,7 @@ class Mirror:
         clusters: list[tuple[int, int, list[int]]] = []
         spans = sorted((*span(view), place) for place, view in enumerate(self._views) if view.size)
         for low, high, place in spans:
-            places = []
+            places: list[int] = []
             if clusters and low < clusters[-1][1]:
                 low, earlier_high, places = clusters.pop()
                 high = max(high, earlier_high)
