@@ -6,30 +6,33 @@ import functools
 import pytest
 
 import cubejit as cj
-from cubejit.device.backend import Compiler
 from cubejit.device.device import HostDevice
+from cubejit.frontend import deep_recursion
 from cubejit.runtime import cache, catalog
 
 
-class CompiledForCuda(Compiler):
-    """Compiles each kernel to a cubin, and hands on the CPU's code for it."""
+class CudaWithoutGpu(HostDevice):
+    """Runs kernels on the CPU, once `trace_twice` has made a cubin of each."""
 
     def __init__(self):
-        self.cuda = catalog.compiler_for("cuda:sm_90")
-        self.cpu = cj.device("cpu").compiler
-        self.target = self.cuda.target
+        super().__init__("cuda", copy.copy(cj.device("cpu").compiler))
+        self.compiler.target = copy.copy(self.target)
 
-    def generate(self, program):
-        assert cache.binary_for(self.cuda, self.cuda.generate(copy.deepcopy(program))).startswith(b"\x7fELF")
-        return self.cpu.generate(program)
-
-    def assemble(self, source):
-        return self.cpu.assemble(source)
-
-
-class CudaWithoutGpu(HostDevice):
     def load(self, source, binary):
         return cj.device("cpu").load(source, binary)
+
+    def trace_twice(self, patch):
+        cuda, trace = catalog.compiler_for("cuda:sm_90"), cj.Kernel._trace
+
+        def trace_for_both(kernel, target, *launch):
+            if target is self.target:
+                program = trace(kernel, cuda.target, *launch)
+                with deep_recursion():
+                    source = cuda.generate(program)
+                assert cache.binary_for(cuda, source).startswith(b"\x7fELF")
+            return trace(kernel, target, *launch)
+
+        patch.setattr(cj.Kernel, "_trace", trace_for_both)
 
 
 @functools.cache
@@ -45,14 +48,16 @@ def missing_gpu():
 @functools.cache
 def open_device(name):
     if name == "cuda" and missing_gpu():
-        return CudaWithoutGpu("cuda", CompiledForCuda())
+        return CudaWithoutGpu()
     return cj.device(name)
 
 
 @pytest.fixture(params=["cpu", "sim", "cuda"])
-def device(request):
+def device(request, monkeypatch):
     """Each device in turn, made the current one."""
     with open_device(request.param) as current:
+        if isinstance(current, CudaWithoutGpu):
+            current.trace_twice(monkeypatch)
         yield current
         current.sync()
 

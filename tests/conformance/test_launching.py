@@ -1,4 +1,4 @@
-"""Grids and arguments, on every device. Launches are repeated, since from the third they are replayed natively."""
+"""Grids and arguments, on every device. Launches are repeated, since the third is a native replay."""
 
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ def add(a, b, out):
 
 @cj.kernel
 def number_cubes(out):
-    out[cj.CUBE_POS_Z, cj.CUBE_POS_Y, cj.CUBE_POS_X, cj.UNIT_POS] = cj.ABSOLUTE_POS * 0 + cj.CUBE_POS + 1
+    out[cj.CUBE_POS_Z, cj.CUBE_POS_Y, cj.CUBE_POS_X, cj.UNIT_POS] = cj.CUBE_POS + 1
 
 
 def unaligned(values):

@@ -12,7 +12,7 @@ _listeners: list[Callable[[], None]] = []
 
 
 def install(address: int, listener: Callable[[], None]) -> None:
-    """Makes the word at `address` the alarm. Once it is set, `listener` prints and raises what is reported."""
+    """Makes the word at `address` the alarm. Once it is set, `listener` delivers what was reported."""
     _word.contents = ctypes.c_int64.from_address(address)
     _listeners.append(listener)
 

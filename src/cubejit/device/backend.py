@@ -52,7 +52,7 @@ class Executable(ABC):
     ) -> None:
         """Launches with each parameter's bits in the low end of a word; f32 has those of a double.
 
-        A backend whose launch is a C call overrides this to make it through `tape`, so that it can be replayed.
+        A backend whose launch is a C call overrides this to make it through `tape`, for replays.
         """
         tape.replayable = False
         pairs = zip(program.params, words, strict=True)

@@ -55,7 +55,7 @@ def export(view: np.ndarray[Any, Any], dtype: DType, device: tuple[int, int], ma
 
 
 def describer(kind: type) -> int | None:
-    """The address of the C function (array, DLTensor *) of a framework that offers DLPack's exchange table."""
+    """The address of the C function (array, DLTensor *) in a framework's exchange table, if any."""
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
     if not is_capsule_named(capsule, _EXCHANGE):
         return None

@@ -1,7 +1,7 @@
 """Records how a launch read its arguments, so that native code can do the same for the next one.
 
 The code that inspects arguments is written once, on `Ref` (an object) and `Word` (an integer). They compute
-as usual and leave each step on a tape. Whenever that code decides something by a value, the tape gets a guard.
+as usual and leave each step on a tape. Whenever that code decides by a value, the tape gets a guard.
 A replay whose guards all hold has therefore taken the same decisions and passed the same checks.
 """
 
@@ -128,7 +128,7 @@ class Tape:
         return Word(self, self.add(Code.CALL, function, *map(self.register, args)), value)
 
     def call_blocking(self, function: int, *args: Int, failed: Callable[[int], None]) -> None:
-        """Calls a C function without the GIL, then `failed` with the C int that it gives, unless that is 0."""
+        """Calls a C function without the GIL, then `failed` with its C int status, unless that is 0."""
         value = _prototype(ctypes.CFUNCTYPE, len(args))(function)(*map(peek, args))
         result = Word(self, self.add(Code.BLOCKING_CALL, function, *map(self.register, args)), value)
         status = result & 0xFFFFFFFF

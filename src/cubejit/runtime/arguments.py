@@ -117,8 +117,8 @@ class Arguments:
             return self._shared(ref, lambda: self._struct(name, ref))
         if kind.__hash__ is None:
             raise LaunchError(
-                f"argument {name} is a {kind.__name__}, which is neither an array, a number, a tuple, a list, "
-                "a struct nor hashable; annotate it cj.Const[...] to compile the kernel for its value"
+                f"argument {name} is a {kind.__name__}, which is no array, number, tuple, list or struct "
+                "and is not hashable; annotate it cj.Const[...] to compile the kernel for its value"
             )
         return self._constant(name, ref)
 
@@ -126,7 +126,7 @@ class Arguments:
         kind = type(ref.value)
         if isinstance(passing, Unresolved):
             raise LaunchError(
-                f"argument {name} is a number, but its annotation {passing.text!r} does not give it one type; "
+                f"argument {name} is a number, but its annotation {passing.text!r} gives it no one type; "
                 "name a type that exists where the kernel is defined"
             )
         if issubclass(kind, np.generic):

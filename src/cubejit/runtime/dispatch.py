@@ -33,7 +33,7 @@ def choose_device(tape: Tape, operands: Sequence[Operand]) -> Device:
         ):
             place = operand.device.name if operand.device else "the host"
             raise operand.refusal(
-                f"is on {place}, but {first.name} is on {first.device.name}; a launch takes arrays of one device"
+                f"is on {place}, but {first.name} is on {first.device.name}; move one of them"
             )
     return first.device
 
@@ -45,7 +45,7 @@ def check_writable(operands: Sequence[Operand], written: Sequence[int]) -> None:
             raise operand.refusal("is read-only, but the kernel writes to it")
         if aliasing.overlaps_itself(operand):
             raise operand.refusal(
-                f"overlaps itself (shape {tuple(operand.shape)}, strides {tuple(operand.strides)} in elements), "
+                f"overlaps itself (shape {tuple(operand.shape)}, strides {tuple(operand.strides)}), "
                 "but the kernel writes to it; pass an array with an element for every index"
             )
     staging.check_aligned_copies(operands, written)

@@ -122,7 +122,7 @@ def _case(code: Code) -> str:
 
 
 def _text() -> str:
-    """A METH_FASTCALL function, whose `self` is a tuple of the first step's address and the registers' count."""
+    """A METH_FASTCALL function, whose `self` begins with the first step's address and the capacity."""
     cases = " ".join(f"i16 {code.value}, label %{code.name}.begin" for code in Code)
     return f"""
     %Step = type {{i64, ptr, i16, i16, i16, i16, i16}}
@@ -234,7 +234,7 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 
 
 def bind(first_step: int, capacity: int, owner: object) -> Callable[..., bool]:
-    """A function that replays tapes of fewer than `capacity` steps, from an address that `owner` keeps valid."""
+    """A function that replays tapes of fewer than `capacity` steps, which `owner` keeps alive."""
     method = _method()
     function: Callable[..., bool] = _new_function(method[0], (first_step, capacity, owner, method), None)
     return function

@@ -38,7 +38,7 @@ class Compiled:
 
 
 class Kernel:
-    """A function that runs once for each unit of a grid: `k[cube_count, cube_dim](...)` or `k.over(shape)(...)`."""
+    """A function that each unit of a grid runs: `k[cube_count, cube_dim](...)` or `k.over(shape)(...)`."""
 
     __name__: str
 
@@ -193,6 +193,6 @@ def kernel(*, checked: bool = True, fast_math: bool = False) -> Callable[[Callab
 def kernel(
     function: Callable[..., Any] | None = None, /, *, checked: bool = True, fast_math: bool = False
 ) -> Any:
-    """Makes a function a kernel. `checked=False` drops bounds checks; `fast_math=True` trades accuracy for speed."""
+    """Makes a kernel. `checked=False` drops bounds checks; `fast_math=True` trades accuracy for speed."""
     make = functools.partial(Kernel, checked=checked, fast_math=fast_math)
     return make if function is None else make(function)

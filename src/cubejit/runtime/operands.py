@@ -199,7 +199,7 @@ class TorchTensor(DLPackArray):
             raise self.refusal(f"is a {kind.__name__}, which has no plain memory; pass the tensor inside it")
         if self.ref.attr("requires_grad").pin() and tape.call(torch.is_grad_enabled).pin():
             raise self.refusal(
-                "requires gradients, and a kernel records none; pass x.detach() or launch under torch.no_grad()"
+                "requires gradients, and a kernel records none; pass x.detach(), or use torch.no_grad()"
             )
         if tape.call(torch.Tensor.is_neg, self.ref).pin():
             raise self.refusal("is negated lazily, so its memory has the other sign; pass x.resolve_neg()")

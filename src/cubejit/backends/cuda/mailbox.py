@@ -128,7 +128,7 @@ def _deliver_at_exit(process: int) -> None:
 
 
 def _fail_at_exit() -> None:
-    """Python gives an exit handler no say in the status, so the C library sets it, once Python has finished."""
+    """An exit handler has no say in the status, so the C library sets it once Python has finished."""
     if sys.platform == "win32":
         sys.stdout.flush()
         os._exit(1)
