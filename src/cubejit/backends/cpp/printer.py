@@ -1,0 +1,137 @@
+"""Prints a lowered program as one kernel."""
+
+from collections.abc import Sequence
+
+from cubejit import passes
+from cubejit.backends.cpp.dialect import Dialect
+from cubejit.backends.cpp.grids import Grid
+from cubejit.backends.cpp.memory import Memory
+from cubejit.backends.cpp.planes import PLANE_OPS, Planes
+from cubejit.backends.cpp.types import TYPEDEFS, literal, to_bits, type_name
+from cubejit.backends.cpp.writer import Writer
+from cubejit.device import reports
+from cubejit.ir import Buffer, Op, Program, Region, Value, ops
+from cubejit.targets import Target
+
+ENTRY = "cubejit_kernel"
+
+
+def print_kernel(program: Program, target: Target, grid: Grid, dialect: Dialect) -> str:
+    """Its parameters are the program's, then the report, its flag, the first site and the grid's words."""
+    return _Printer(program, target, grid, dialect).kernel()
+
+
+class _Printer:
+    def __init__(self, program: Program, target: Target, grid: Grid, dialect: Dialect) -> None:
+        self.program = program
+        self.grid = grid
+        self.out = Writer(dialect)
+        for line in grid.prologue():
+            self.out.line(line)
+        self.memory = Memory(self.out, program)
+        self.planes = Planes(self.out, program, target.plane_dim)
+        self.sites = {op: number for number, op in enumerate(reports.sites(program))}
+
+    def kernel(self) -> str:
+        out, params = self.out, []
+        for number, param in enumerate(self.program.params):
+            if isinstance(param, Buffer):
+                params.append(self.memory.parameter(param))
+            else:
+                out.lanes[param.value] = [f"param_{number}"]
+                params.append(f"{type_name(param.value.dtype)} param_{number}")
+        params += ["u64* report", "u64* flag", *(f"u64 {word}" for word in ("first_site", *self.grid.words))]
+        self.region(self.program.body, self.planes.everyone)
+        head = f'extern "C" __global__ void __launch_bounds__({self.grid.cube_units}) {ENTRY}('
+        code = "\n".join([head, f"    {', '.join(params)}) {{", *out.lines, "}\n"])
+        return "\n\n".join([TYPEDEFS, *out.dialect.definitions(code, out.helpers), code])
+
+    def region(self, region: Region, mask: str) -> Sequence[Value]:
+        """Prints all but the terminator, and gives that one's operands."""
+        *inner, terminator = region.ops
+        for op in inner:
+            self.operation(op, mask)
+        return terminator.args
+
+    def operation(self, op: Op, mask: str) -> None:
+        out = self.out
+        match op.code:
+            case code if code.meaning is not None:
+                operands = zip(*(out.lanes[arg] for arg in op.args), strict=True)
+                out.define(op.result, [out.dialect.lanewise(op, lane) for lane in operands])
+            case ops.CONST | ops.UNDEFINED:
+                number = op.attr if op.code is ops.CONST else 0
+                out.lanes[op.result] = [literal(number, op.result.dtype)] * op.result.lanes
+            case ops.PACK:
+                out.lanes[op.result] = [out[arg] for arg in op.args]
+            case ops.EXTRACT:
+                out.lanes[op.result] = [out.lanes[op.args[0]][op.attr]]
+            case ops.UNIT_POS | ops.CUBE_POS | ops.CUBE_COUNT | ops.POSITION | ops.EXTENT:
+                out.define(op.result, [self.grid.position(op)])
+            case ops.LOAD:
+                self.memory.load(op)
+            case ops.STORE:
+                self.memory.store(op)
+            case ops.ATOMIC:
+                self.memory.atomic(op)
+            case ops.DECLARE | ops.FREE:
+                pass  # buffers have their places from the start
+            case ops.FENCE:
+                out.line(out.dialect.statement(f"fence.{op.attr}") + ";")
+            case ops.SYNC_CUBE:
+                out.line(out.dialect.statement("sync_cube") + ";")
+            case code if code in PLANE_OPS:
+                self.planes.print(op, mask)
+            case ops.CHECK:
+                with out.block(f"if (__builtin_expect(!{out[op.args[0]]}, 0))"):
+                    self.record("record_failure", op, op.args[1:])
+            case ops.PRINT:
+                self.record("record_print", op, op.args)
+            case ops.IF:
+                self.branch(op, mask)
+            case ops.LOOP:
+                self.loop(op, mask)
+            case code:
+                raise AssertionError(f"{code} has no place in a lowered program")
+
+    def record(self, helper: str, site: Op, shown: Sequence[Value]) -> None:
+        words = [f"first_site + {self.sites[site]}", *(to_bits(self.out[v], v.dtype) for v in shown)]
+        self.out.line(f"{helper}(report, flag, {', '.join(words)});")
+
+    def branch(self, op: Op, mask: str) -> None:
+        out, condition = self.out, self.out[op.args[0]]
+        masks = [mask, mask]
+        if self.planes.splits(op, op.args[0]):
+            taken = self.planes.new_mask(self.planes.vote(mask, condition))
+            masks = [taken, self.planes.new_mask(f"{mask} & ~{taken}")]
+        if passes.is_cold(op.regions[0]):
+            condition = f"__builtin_expect({condition}, 0)"
+        for result in op.results:
+            out.declare(result)
+        for head, arm, arm_mask in zip((f"if ({condition})", "else"), op.regions, masks, strict=True):
+            if head != "else" or op.results or len(arm.ops) > 1:
+                with out.block(head):
+                    self.hand_over(op.results, self.region(arm, arm_mask))
+
+    def loop(self, op: Op, mask: str) -> None:
+        out, (body,) = self.out, op.regions
+        # The body reads copies of these, so that it can set them in any order.
+        carried = [Value(arg.dtype, arg.lanes) for arg in body.args]
+        for variable, initial in zip(carried, op.args, strict=True):
+            out.define(variable, out.lanes[initial])
+        for result in op.results:
+            out.declare(result)
+        if splits := self.planes.splits(op, body.ops[-1].args[0]):
+            mask = self.planes.new_mask(mask)
+        with out.block("while (true)"):
+            for arg, variable in zip(body.args, carried, strict=True):
+                out.define(arg, out.lanes[variable])
+            again, *values = self.region(body, mask)
+            self.hand_over([*carried, *op.results], values)
+            if splits:
+                out.assign([mask], [self.planes.vote(mask, out[again])])
+            out.line(f"if (!{out[again]}) break;")
+
+    def hand_over(self, variables: Sequence[Value], values: Sequence[Value]) -> None:
+        for variable, value in zip(variables, values, strict=True):
+            self.out.assign(self.out.lanes[variable], self.out.lanes[value])

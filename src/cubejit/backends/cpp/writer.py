@@ -1,0 +1,62 @@
+"""Lines of C++, and the names that values have in them."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from cubejit.backends.cpp.dialect import Dialect
+from cubejit.backends.cpp.types import type_name
+from cubejit.ir import Value
+
+_DEEPEST_INDENT = 20  # so that the text stays linear in the program's size
+
+
+class Writer:
+    """Each lane of a vector has a variable of its own."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.lines: list[str] = []
+        self.lanes: dict[Value, Sequence[str]] = {}
+        self.helpers: dict[str, str] = {}  # those made for this kernel, by name
+        self._depth = 1
+        self._numbers = itertools.count()
+
+    def __getitem__(self, scalar: Value) -> str:
+        (name,) = self.lanes[scalar]
+        return name
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
+
+    @contextmanager
+    def block(self, head: str, tail: str = "}") -> Iterator[None]:
+        self.line(f"{head} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self.line(tail)
+
+    @contextmanager
+    def under(self, predicate: Value) -> Iterator[None]:
+        if self[predicate] == "true":
+            yield
+        else:
+            with self.block(f"if ({self[predicate]})"):
+                yield
+
+    def variable(self, ctype: str, expression: str) -> str:
+        name = f"v{next(self._numbers)}"
+        self.line(f"{ctype} {name} = {expression};")
+        return name
+
+    def define(self, value: Value, expressions: Iterable[str]) -> None:
+        self.lanes[value] = [self.variable(type_name(value.dtype), lane) for lane in expressions]
+
+    def declare(self, value: Value) -> None:
+        """Defines a value as zero, until it is assigned."""
+        self.define(value, ["0"] * value.lanes)
+
+    def assign(self, variables: Sequence[str], expressions: Iterable[str]) -> None:
+        for variable, expression in zip(variables, expressions, strict=True):
+            self.line(f"{variable} = {expression};")

@@ -1,0 +1,125 @@
+"""Atomics in PTX, which states their order and scope. What it has no instruction for is a swapping loop."""
+
+from dataclasses import dataclass
+
+from cubejit.backends.cpp.types import from_bits, to_bits, type_name
+from cubejit.ir import Atomic, DType, dtypes
+
+_OPERANDS = {"load": (), "compare_exchange": ("expected", "value")}
+_UPDATES = {
+    "add": "seen + x",
+    "sub": "seen - x",
+    "min": "seen < x || seen != seen ? seen : x",
+    "max": "seen > x || seen != seen ? seen : x",
+}
+
+
+def scope_name(scope: str, arch: int) -> str:
+    return {"cube": "cta", "cluster": "cluster" if arch >= 90 else "gpu", "system": "sys"}.get(scope, "gpu")
+
+
+def atomic_function(atomic: Atomic, dtype: DType, *, arch: int, fast_math: bool) -> tuple[str, str]:
+    """The name and the definition of the function that does an atomic operation."""
+    space, T = atomic.buffer.space, type_name(dtype)
+    scope = "cta" if space == "shared" else scope_name(atomic.scope, arch)
+    name = f"atomic_{atomic.kind}_{dtype}_{atomic.order}_{scope}_{space}"
+    params = "".join(f", {T} {operand}" for operand in _OPERANDS.get(atomic.kind, ("value",)))
+    address = "u32" if space == "shared" else "u64"
+    lines = [
+        f"{address} address = __cvta_generic_to_{space}(pointer);",
+        f"u{dtype.bits} old = 0;",
+        *([f'asm volatile("fence.sc.{scope};" ::: "memory");'] if atomic.order == "seq_cst" else []),
+        *_Function(atomic, dtype, scope, arch, fast_math).body(),
+        f"return {from_bits('old', dtype)};",
+    ]
+    head = f"__device__ __forceinline__ {T} {name}({T}* pointer{params}) {{"
+    return name, "\n  ".join([head, *lines]) + "\n}"
+
+
+@dataclass(frozen=True)
+class _Function:
+    """Statements that leave the bits that were at `address` in `old`."""
+
+    atomic: Atomic
+    dtype: DType
+    scope: str
+    arch: int
+    fast_math: bool
+
+    def body(self) -> list[str]:
+        kind, dtype, bits = self.atomic.kind, self.dtype, self.dtype.bits
+        value = to_bits("value", dtype)
+        match kind:
+            case "load":
+                return [self._load(self._order(release=False))]
+            case "store":
+                return [self._ptx("st", self._order(acquire=False), f"b{bits} [%1], %2", value)]
+            case "compare_exchange":
+                return [self._atom(f"cas.b{bits}", to_bits("expected", dtype), value)]
+            case "swap" if bits == 16:
+                return self._loop("value")
+            case "swap" | "and" | "or" | "xor":
+                return [self._atom(f"{'exch' if kind == 'swap' else kind}.b{bits}", value)]
+            case "add" | "sub" if dtype.is_integer:
+                return [self._atom(f"add.u{bits}", value if kind == "add" else f"0 - {value}")]
+            case _ if dtype.is_integer:
+                return [self._atom(f"{kind}.{'s' if dtype.kind == 'int' else 'u'}{bits}", value)]
+            case "add" | "sub" if dtype is not dtypes.bf16 or self.arch >= 90:
+                return self._float_add()
+        return self._float_loop()
+
+    def _float_add(self) -> list[str]:
+        dtype, addend = self.dtype, to_bits("value", self.dtype)
+        if self.atomic.kind == "sub":
+            addend = f"(u{dtype.bits})({addend} ^ {1 << dtype.bits - 1:#x}ull)"
+        instruction = self._atom(f"add.{'noftz.' * dtype.is_storage}{dtype}", addend)
+        if dtype is not dtypes.f32 or self.atomic.buffer.space == "shared" or self.fast_math:
+            return [instruction]
+        # This one instruction flushes subnormals to zero, which only a tiny addend can notice.
+        tiny = "__builtin_expect(fabsf(value) < 0x1p-100f, 0)"
+        return [f"if ({tiny}) {{", *self._float_loop(), f"}} else {instruction}"]
+
+    def _float_loop(self) -> list[str]:
+        dtype = self.dtype
+        widen, narrow, wide = "{}", "{}", dtype.name
+        if dtype.is_storage:
+            widen, narrow, wide = f"{dtype}_to_f32({{}})", f"f32_to_{dtype}({{}})", "f32"
+        seen, operand = widen.format(from_bits("old", dtype)), widen.format("value")
+        return self._loop(narrow.format(_UPDATES[self.atomic.kind]), f"{wide} seen = {seen}, x = {operand};")
+
+    def _loop(self, update: str, *preparation: str) -> list[str]:
+        B = f"u{self.dtype.bits}"
+        return [
+            self._load("relaxed"),
+            "while (true) {",
+            *preparation,
+            f"{B} before = old, after = {to_bits(f'({update})', self.dtype)};",
+            *(["if (after == before) break;"] if self.atomic.order == "relaxed" else []),
+            self._atom(f"cas.b{self.dtype.bits}", "before", "after"),
+            "if (old == before) break;",
+            "}",
+        ]
+
+    def _order(self, acquire: bool = True, release: bool = True) -> str:
+        """The order asked for, less the half that a plain load or store cannot have."""
+        order = self.atomic.order
+        acquire &= order not in ("relaxed", "release")
+        release &= order not in ("relaxed", "acquire")
+        return ("relaxed", "acquire", "release", "acq_rel")[acquire + 2 * release]
+
+    def _load(self, order: str) -> str:
+        return self._ptx("ld", order, f"b{self.dtype.bits} %0, [%1]")
+
+    def _atom(self, operation: str, *operands: str) -> str:
+        places = "".join(f", %{k + 2}" for k in range(len(operands)))
+        return self._ptx("atom", self._order(), f"{operation} %0, [%1]{places}", *operands)
+
+    def _ptx(self, opcode: str, order: str, rest: str, *operands: str) -> str:
+        space = self.atomic.buffer.space
+        register = {16: "h", 32: "r", 64: "l"}[self.dtype.bits]
+        inputs = [
+            f'"{"r" if space == "shared" else "l"}"(address)',
+            *(f'"{register}"({x})' for x in operands),
+        ]
+        instruction = f"{opcode}.{order}.{self.scope}.{space}.{rest};"
+        return f'asm volatile("{instruction}" : "={register}"(old) : {", ".join(inputs)} : "memory");'

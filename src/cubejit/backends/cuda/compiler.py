@@ -1,0 +1,92 @@
+"""From a traced program to a cubin, through CUDA C++ and NVRTC. It needs no GPU and no driver."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from cubejit import passes
+from cubejit.backends.cpp import ENTRY, Grid, plan_grid, print_kernel
+from cubejit.backends.cuda.dialect import cuda_dialect
+from cubejit.device.backend import Compiler, Source
+from cubejit.device.tape import Int
+from cubejit.errors import CompileError
+from cubejit.ir import Program
+from cubejit.targets import Target
+from cubejit.targets.cuda import architecture
+
+__all__ = ["ENTRY", "CudaCompiler", "CudaSource"]
+
+_LONGEST_LOG = 4000
+
+
+@dataclass(frozen=True)
+class CudaSource(Source):
+    """The kernel takes the program's parameters, then 64-bit words.
+
+    These are the report's address, the address of a flag that is set when the report gets its first record,
+    a number that is added to every site's, and the words that `launches` gives.
+    """
+
+    grid: Grid
+    shared_bytes: int  # all of it is dynamic
+
+    @property
+    def grid_words(self) -> int:
+        return len(self.grid.words)
+
+    def launches(self, grid: Sequence[Int]) -> list[tuple[Int, ...]]:
+        """What runs a logical grid: for each launch three counts, three sizes and `grid_words` words."""
+        return self.grid.launches(grid)
+
+
+class CudaCompiler(Compiler):
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self._arch = architecture(target)
+
+    def generate(self, program: Program) -> CudaSource:
+        dialect = cuda_dialect(self._arch, program.fast_math)
+        passes.lower(program, self.target)
+        grid = plan_grid(program, self.target, dialect.max_cube_counts)
+        passes.narrow(program)
+        text = print_kernel(program, self.target, grid, dialect)
+        flags = [f"--gpu-architecture=sm_{self._arch}", "--minimal", "--no-cache", "--disable-warnings"]
+        if program.fast_math:
+            flags.append("--use_fast_math")
+        options = ("NVRTC {}.{}".format(*_nvrtc().nvrtcVersion()[1:]), *flags)
+        return CudaSource(program, text, options, grid, passes.pack_shared(program).nbytes)
+
+    def assemble(self, source: Source) -> bytes:
+        nvrtc, (version, *flags) = _nvrtc(), source.options
+        if self._arch not in nvrtc.nvrtcGetSupportedArchs()[1]:
+            raise CompileError(f"{version} cannot compile for sm_{self._arch}. Use a newer GPU or the CPU.")
+        _, unit = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(unit, len(flags), [flag.encode() for flag in flags])
+            if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+                log = _read(unit, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+                reason = log[:_LONGEST_LOG].rstrip(b"\0").decode(errors="replace") or status.name
+                raise CompileError(f"{version} could not compile `{source.program.name}`:\n{reason}")
+            return _read(unit, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+        finally:
+            nvrtc.nvrtcDestroyProgram(unit)
+
+
+@cache
+def _nvrtc() -> Any:
+    try:
+        from cuda.bindings import nvrtc
+
+        nvrtc.nvrtcVersion()  # loads the library
+    except (ImportError, RuntimeError) as error:
+        raise CompileError(
+            f"Compiling for CUDA needs NVRTC: pip install 'cubejit[cuda]' ({error})"
+        ) from error
+    return nvrtc
+
+
+def _read(unit: Any, get_size: Any, get: Any) -> bytes:
+    contents = bytearray(get_size(unit)[1])
+    get(unit, contents)
+    return bytes(contents)

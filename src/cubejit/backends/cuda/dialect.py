@@ -1,0 +1,104 @@
+"""CUDA's table of differences. It needs no header: what is not built into NVRTC is inline PTX."""
+
+from functools import cache, partial
+
+from cubejit.backends.cpp import Dialect
+from cubejit.backends.cuda.atomics import atomic_function, scope_name
+
+_CONSTRAINTS = {"u16": "h", "i32": "r", "u32": "r", "i64": "l", "u64": "l", "f32": "f", "f64": "d"}
+
+
+def _instruction(name: str, ptx: str, result: str, *operands: str) -> tuple[str, str]:
+    """A helper that is one pure PTX instruction."""
+    params = ", ".join(f"{ctype} x{k}" for k, ctype in enumerate(operands))
+    inputs = ", ".join(f'"{_CONSTRAINTS[ctype]}"(x{k})' for k, ctype in enumerate(operands))
+    statement = f'asm("{ptx};" : "={_CONSTRAINTS[result]}"(y) : {inputs});'
+    return (
+        name,
+        f"__device__ __forceinline__ {result} {name}({params}) {{ {result} y; {statement} return y; }}",
+    )
+
+
+_PTX_INTEGERS = {"i32": "s32", "u32": "u32", "i64": "s64", "u64": "u64"}
+
+_HELPERS = dict(
+    [
+        *(
+            _instruction(f"{real}_to_{whole}", f"cvt.rzi.{ptx}.{real} %0, %1", whole, real)
+            for real in ("f32", "f64")
+            for whole, ptx in _PTX_INTEGERS.items()
+        ),
+        _instruction("min_nan", "min.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
+        _instruction("max_nan", "max.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
+        _instruction("f16_to_f32", "cvt.f32.f16 %0, %1", "f32", "u16"),
+        _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),
+        # The paired form is four times as fast as the single one.
+        _instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32"),
+        _instruction("e4m3_to_f16", "cvt.rn.f16x2.e4m3x2 %0, %1", "u32", "u16"),
+        _instruction("clamp_to_e4m3", "cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1", "u16", "f32"),
+        _instruction("clamp_to_e5m2", "cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1", "u16", "f32"),
+    ],
+    plane_product="""\
+__device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
+  u32 product = 1;
+  if (mask == 0xffffffff) {
+    for (int step = 16; step; step /= 2) x *= __shfl_xor_sync(mask, x, step);
+    return x;
+  }
+  for (u32 left = mask; left; left &= left - 1) product *= __shfl_sync(mask, x, __ffs(left) - 1);
+  return product;
+}""",
+)
+
+_TEMPLATES = {
+    # cvt saturates, but gives 0 for NaN only from f32 to 32 bits.
+    **{f"cast.f32.{whole}": "f32_to_{T}({0})" for whole in ("i32", "u32")},
+    **{
+        f"cast.{real}.{whole}": f"{{0}} == {{0}} ? {real}_to_{whole}({{0}}) : 0"
+        for real, wholes in (("f32", ("i64", "u64")), ("f64", _PTX_INTEGERS))
+        for whole in wholes
+    },
+    **{
+        key: template
+        for kind in ("int", "uint")
+        for key, template in (
+            (f"cast.f32.{kind}", "min(max(f32_to_i32({0}), {least}), {greatest})"),
+            (f"cast.f64.{kind}", "{0} == {0} ? min(max(f64_to_i32({0}), {least}), {greatest}) : 0"),
+        )
+    },
+    "cast.f16.f32": "f16_to_f32({0})",
+    "cast.f32.f16": "f32_to_f16({0})",
+    "cast.bf16.f32": "__uint_as_float((u32){0} << 16)",
+    "cast.f32.bf16": "f32_to_bf16({0})",
+    "cast.e4m3.f32": "f16_to_f32(e4m3_to_f16({0}))",
+    "cast.e5m2.f32": "f16_to_f32({0} << 8)",
+    # The code after the greatest finite one is NaN in e4m3 and infinity in e5m2: where overflow belongs.
+    "cast.f32.e4m3": "clamp_to_e4m3({0}) + (fabsf({0}) > 464.0f)",
+    "cast.f32.e5m2": "clamp_to_e5m2({0}) + (fabsf({0}) >= 61440.0f)",
+    "saturating_cast.f32.e4m3": "clamp_to_e4m3({0})",
+    "saturating_cast.f32.e5m2": "clamp_to_e5m2({0})",
+    "sync_plane": "__syncwarp({0})",
+    "ballot": "__ballot_sync({0}, {1})",
+    "shuffle.index": "__shfl_sync({0}, {1}, {2})",
+    **{f"shuffle.{mode}": f"__shfl_{mode}_sync({{0}}, {{1}}, {{2}})" for mode in ("xor", "up", "down")},
+    "plane_reduce.sum": "__reduce_add_sync({0}, {1})",
+    "plane_reduce.min": "__reduce_min_sync({0}, {1})",
+    "plane_reduce.max": "__reduce_max_sync({0}, {1})",
+    "plane_reduce.prod": "plane_product({0}, {1})",
+}
+
+_SINCE_AMPERE = {"min.f32": "min_nan({0}, {1})", "max.f32": "max_nan({0}, {1})"}
+
+
+@cache
+def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
+    fences = {
+        f"fence.{scope}": f'asm volatile("fence.sc.{scope_name(scope, arch)};" ::: "memory")'
+        for scope in ("cube", "cluster", "device", "system")
+    }
+    return Dialect(
+        templates={**_TEMPLATES, **fences, **(_SINCE_AMPERE if arch >= 80 else {})},
+        helpers=_HELPERS,
+        atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
+        max_cube_counts=((1 << 31) - 1, 65535, 65535),
+    )
