@@ -91,6 +91,7 @@ class Buffer:
     shape: tuple[Parameter | int, ...]
     strides: tuple[Parameter | int, ...]
     small: bool = True  # whether the offset of every element fits an i32
+    contiguous: bool = False  # whether the elements follow each other in C order
     overlaps: bool = False  # whether it shares memory with another parameter
 
     @property
@@ -105,6 +106,7 @@ class Cubes:
 
     dim: tuple[int, int, int]
     small: bool  # whether it has fewer than 2**31 units
+    axes: int = 3  # the counts after this many are 1
 
     @property
     def units(self) -> int:

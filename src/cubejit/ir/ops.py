@@ -98,7 +98,7 @@ LOG = _math("log", np.log)
 LOG2 = _math("log2", np.log2)
 LOG1P = _math("log1p", np.log1p)
 ERF = _math("erf", semantics.erf)
-POW = _math("pow", np.power)
+POW = _math("pow", np.float_power)
 HYPOT = _math("hypot", np.hypot)
 
 SELECT = _lanewise("select", np.where)  # (condition, if true, if false)

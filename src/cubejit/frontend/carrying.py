@@ -1,0 +1,118 @@
+"""Finding what a run-time loop carries from one iteration to the next."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+from cubejit.errors import CompileError
+from cubejit.frontend import objects, scopes
+from cubejit.frontend.joins import Join, Path, Place, Slot
+from cubejit.frontend.origins import call_chain
+from cubejit.frontend.primitives import truth
+from cubejit.frontend.scopes import Body, Jump, Scope
+from cubejit.frontend.snapshots import ForbiddenChangeError
+from cubejit.frontend.trace import current
+from cubejit.frontend.values import Scalar, is_const
+from cubejit.ir import DType, Region, ops
+
+MAX_RETRACES = 32
+
+
+@dataclass
+class Lesson:
+    """What is known of a loop from the last time that the loop around it was traced.
+
+    Without it, loops nested n deep would be traced 2**n times.
+    """
+
+    at_run_time: bool = False
+    carried: dict[str, DType] = field(default_factory=dict)
+    inner: dict[Any, Lesson] = field(default_factory=dict)
+
+    @staticmethod
+    def here() -> Lesson:
+        trace = current()
+        calls = tuple(call_chain(reversed(list(traceback.walk_stack(None)))))
+        trace.visits[calls] += 1
+        return trace.lessons.setdefault((calls, trace.visits[calls]), Lesson())
+
+
+def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Place, DType]) -> None:
+    """Traces the body, again and again, until what it hands on has the form of what it was given."""
+    trace, op = current(), scope.op
+    varying |= _likely_to_vary(scope, lesson)
+    paths = [Path(scope.watch(), None, op)]
+    header = Join(paths, scope.names, varying)
+    rewind = scopes.checkpoint()
+    for _ in range(MAX_RETRACES):
+        region = Region(args=header.new_values(None))
+        op.regions, scope.paths = [region], []
+        with scopes.entered(scope, region):
+            header.install(region.args)
+            repeats, failure = _trace_iteration(scope, iteration, lesson)
+            if repeats:
+                paths = [*paths, Path(scope.watch(), None, trace.op(ops.YIELD))]
+            trace.line = op.line
+            joined = Join(paths, scope.names, varying)
+            settled = joined.form() == header.form()
+            if settled and failure:
+                raise failure
+        if settled:
+            break
+        header = joined
+        rewind()
+    else:
+        raise CompileError("The form of this loop's variables is different in every iteration.")
+    if repeats:
+        joined.send(paths[-1])
+    joined.send(paths[0])
+    for (key, _), plan in joined.plans.items():
+        if key in scope.names and isinstance(plan, Slot):
+            lesson.carried[scope.names[key]] = plan.dtype
+    scope.finish()
+
+
+def _likely_to_vary(scope: Scope, lesson: Lesson) -> dict[Place, DType]:
+    """The names that varied before, and the fields and items that are run-time values already."""
+    pinned = {id(pin.thing) for pin in current().pins}
+    varying = {(key, 0): lesson.carried[name] for key, name in scope.names.items() if name in lesson.carried}
+    for key, (thing, held) in scope.watch().contents.items():
+        if objects.has_slots(thing) and key not in scope.names and key not in pinned:
+            varying |= {(key, k): x.dtype for k, x in enumerate(held) if _is_variable(x)}
+    return varying
+
+
+def _is_variable(thing: Any) -> bool:
+    return isinstance(thing, Scalar) and not is_const(thing)
+
+
+def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[bool, Exception | None]:
+    """Says whether units get to the end of the body, and what stopped the trace if anything did."""
+    trace = current()
+    outer = trace.lessons, trace.visits
+    trace.lessons, trace.visits = lesson.inner, type(trace.visits)()
+    try:
+        return scopes.run_to_end(lambda: iteration(functools.partial(_keep_going_if, scope)))[0], None
+    except ForbiddenChangeError:
+        raise
+    except Exception as error:
+        # It may come from a value that was taken for a constant and has changed by now.
+        return True, error
+    finally:
+        trace.lessons, trace.visits = outer
+
+
+def _keep_going_if(scope: Scope, condition: Any) -> None:
+    trace, known = current(), truth(condition)
+    way_out = Jump(scope.label or "")
+    if known is False:
+        raise scopes.PathEnded(way_out)
+    if known is not True:
+        stay, go = trace.op(ops.IF, known.value, regions=[Region(), Region()]).regions
+        with trace.inside(stay):
+            trace.op(ops.YIELD)
+        with trace.inside(go):
+            scopes.leave(way_out)

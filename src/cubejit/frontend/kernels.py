@@ -1,0 +1,179 @@
+"""Tracing a whole kernel, and turning whatever goes wrong into an error at the user's line."""
+
+import dataclasses
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from cubejit.errors import CompileError, Error, Line
+from cubejit.frontend import messages, objects, primitives, scopes
+from cubejit.frontend.functions import func
+from cubejit.frontend.joins import check_pins
+from cubejit.frontend.origins import call_chain, is_users_file
+from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot, reachable
+from cubejit.frontend.trace import Trace, active
+from cubejit.frontend.values import Number
+from cubejit.ir import DType, Program, Region, ops
+from cubejit.ir.dtypes import tracing_cast
+from cubejit.ir.scoping import close_scopes
+from cubejit.targets import Target
+
+RECURSION_LIMIT = 8000
+MAX_CALLS_SHOWN = 8
+
+Bind = Callable[[], tuple[Any, dict[str, Any]]]
+
+_recursion_lock = threading.Lock()
+_recursion_limits: list[int] = []
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Nested regions are traced and transformed by recursion, several Python calls to a level."""
+    with _recursion_lock:
+        _recursion_limits.append(sys.getrecursionlimit())
+        sys.setrecursionlimit(max(RECURSION_LIMIT, sys.getrecursionlimit()))
+    try:
+        yield
+    finally:
+        with _recursion_lock:
+            sys.setrecursionlimit(_recursion_limits.pop())
+
+
+@contextmanager
+def tracing(trace: Trace) -> Iterator[Trace]:
+    tokens = active.set(trace), tracing_cast.set(primitives.cast)
+    try:
+        with np.errstate(all="ignore"):
+            yield trace
+    finally:
+        active.reset(tokens[0])
+        tracing_cast.reset(tokens[1])
+
+
+def trace_kernel(
+    function: Callable[..., Any], bind: Bind, program: Program, target: Target, *, checked: bool, real: DType
+) -> None:
+    """Fills the program's body by running the function on the arguments that `bind` makes."""
+    helper: Any = func(function)
+    code = helper.__wrapped__.__code__
+    line = Line(code.co_filename, code.co_firstlineno)
+
+    def new_trace(program: Program) -> Trace:
+        return Trace(program, target, line, checked=checked, real=real)
+
+    trace = new_trace(program)
+    with deep_recursion():
+        try:
+            _run(trace, helper, bind)
+        except ForbiddenChangeError as error:
+            again = new_trace(dataclasses.replace(program, body=Region()))
+            found = _where_it_changes(again, lambda: _run(again, helper, bind))
+            raise CompileError(error.message, *(found or _lines(error) or [line])) from None
+        except Exception as error:
+            cause = None if isinstance(error, Error | NameError | RecursionError) else error
+            raise CompileError(_explain(error, trace), *(_lines(error) or [line])) from cause
+        close_scopes(program)
+
+
+def _run(trace: Trace, helper: Callable[..., Any], bind: Bind) -> None:
+    def body() -> None:
+        args, kwargs = bind()
+        if helper(*args, **kwargs) is not None:
+            raise CompileError("A kernel cannot return a value. Store it in an array argument.")
+
+    captured = Snapshot([helper])
+    with tracing(trace):
+        try:
+            with suppress(scopes.PathEnded):
+                scopes.run_kernel(body)
+            trace.op(ops.YIELD)
+            check_pins()
+        finally:
+            leaked = _take_back_run_time_values(captured)
+    if trace.failure:
+        raise trace.failure
+    if leaked:
+        raise CompileError(
+            f"{leaked} is given a run-time value, but the object was made outside the kernel and all units "
+            "would share it. Make it inside the kernel, or pass it as an argument."
+        )
+
+
+def _take_back_run_time_values(captured: Snapshot) -> str | None:
+    leaked = None
+    for thing, before in captured.contents.values():
+        if objects.has_slots(thing) and len(now := objects.parts(thing)) == len(before):
+            for k, value in enumerate(now):
+                if value is not before[k] and _holds_run_time_value(value):
+                    objects.set_part(thing, k, before[k])
+                    leaked = objects.part_name(thing, k)
+    return leaked
+
+
+def _holds_run_time_value(thing: Any) -> bool:
+    held = [part for _, parts in reachable([thing]).values() for part in parts]
+    return any(isinstance(part, Number) for part in [thing, *held])
+
+
+def _lines(error: BaseException) -> list[Line]:
+    calls = call_chain(traceback.walk_tb(error.__traceback__))
+    return list(dict.fromkeys([*getattr(error, "lines", ()), *calls]))[:MAX_CALLS_SHOWN]
+
+
+def _explain(error: Exception, trace: Trace) -> str:
+    if isinstance(error, Error):
+        return messages.readable(error.message)
+    if isinstance(error, RecursionError):
+        return (
+            f"Calls at compile time are nested more than {RECURSION_LIMIT} deep. Does a recursion never end?"
+        )
+    if isinstance(error, NameError) and (match := re.search(r"variable '(\w+)'", str(error))):
+        return trace.unassigned.get(match[1]) or (
+            f"`{match[1]}` may be unassigned here. Give it a value before the `if` or the loop that assigns it."
+        )
+    text = messages.readable(f"{type(error).__name__} while the kernel was compiled: {error}")
+    if error is trace.failure and _was_raised_by_the_user(error):
+        text += "\nBoth arms of a run-time condition run at compile time. To fail at run time, use `assert`."
+    return text
+
+
+def _was_raised_by_the_user(error: Exception) -> bool:
+    return str(_lines(error)[:1] and _lines(error)[0]).rpartition("\n")[2].lstrip().startswith("raise ")
+
+
+def _where_it_changes(trace: Trace, run: Callable[[], None]) -> list[Line]:
+    """Runs the trace again, looking after each line for a change that is not allowed."""
+    found: list[Line] = []
+    last: list[Line] = []
+
+    def step(frame: FrameType, event: str, _: Any) -> Any:
+        nonlocal last
+        if found or not is_users_file(frame.f_code.co_filename):
+            return None
+        try:
+            for scope in trace.scopes:
+                if scope.snapshot:
+                    scope.snapshot.changes()
+        except ForbiddenChangeError:
+            found.extend(last)
+        last = [Line(frame.f_code.co_filename, frame.f_lineno)]
+        if event == "return" and frame.f_back and is_users_file(frame.f_back.f_code.co_filename):
+            last = [Line(frame.f_back.f_code.co_filename, frame.f_back.f_lineno)]
+        return step
+
+    previous = sys.gettrace()
+    sys.settrace(step)
+    try:
+        with suppress(Exception):
+            run()
+    finally:
+        sys.settrace(previous)
+    return found

@@ -1,0 +1,186 @@
+"""Loops: at run time, or unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from cubejit.errors import CompileError
+from cubejit.frontend import scopes
+from cubejit.frontend.carrying import Lesson, trace_loop
+from cubejit.frontend.objects import is_struct
+from cubejit.frontend.primitives import truth
+from cubejit.frontend.scopes import Body, Jump, Scope
+from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot
+from cubejit.frontend.trace import current
+from cubejit.ir import ops
+from cubejit.ir.dtypes import index
+
+MAX_UNROLLED = 1_000_000
+UNROLLED_WHILE = 128  # a `while` with a compile-time condition runs at run time if it is longer
+
+
+@dataclass(frozen=True)
+class Counted:
+    """What a run-time `for` walks: `item(k)` for each k in `range(start, stop, step)`."""
+
+    start: Any
+    stop: Any
+    step: Any = 1
+    item: Callable[[Any], Any] = lambda k: k
+    _run_time = True
+
+    def __iter__(self) -> NoReturn:
+        raise CompileError(
+            "The length of this is known only at run time, so only a `for` statement in a kernel or a "
+            "@cj.func function can walk it."
+        )
+
+    def includes(self, k: Any) -> Any:
+        if isinstance(self.step, int):
+            return k < self.stop if self.step > 0 else k > self.stop
+        return ((self.step > 0) & (k < self.stop)) | ((self.step < 0) & (k > self.stop))
+
+
+def as_counted(iterable: Any) -> Counted | None:
+    """How a run-time loop walks it; None if a loop over it is unrolled."""
+    if isinstance(iterable, range):
+        return Counted(iterable.start, iterable.stop, iterable.step)
+    if isinstance(iterable, Counted):
+        return iterable
+    if stands_in_for_tensor(iterable) and "__iter__" not in vars(type(iterable)):
+        if not iterable.shape:
+            raise CompileError("An array with no axes has no items to walk. Read it as x[()].")
+        return Counted(0, iterable.shape[0], 1, iterable.__getitem__)
+    return None
+
+
+def stands_in_for_tensor(thing: Any) -> bool:
+    is_ours = is_struct(thing) or getattr(thing, "_run_time", False)
+    return is_ours and hasattr(thing, "shape") and hasattr(thing, "__getitem__")
+
+
+@dataclass(frozen=True)
+class Loop:
+    """A loop statement. A label is None if no jump in the source has it."""
+
+    body: Body
+    orelse: Body | None = None
+    break_label: str | None = None
+    continue_label: str | None = None
+
+    def for_each(self, iterable: Any) -> Jump | None:
+        counted = as_counted(iterable)
+        if counted is None:
+            return self._breakable(lambda: self._unrolled(iterable), consumed=iterable)
+        entered = truth(counted.includes(counted.start))
+        if entered is False:
+            return self._else()
+        counter = [counted.start]
+
+        def iteration(keep_going_if: Callable[[Any], None]) -> Jump | None:
+            # A loop that is sure to start tests at its end, so that what it assigns is assigned after it.
+            if entered is not True:
+                keep_going_if(counted.includes(counter[0]))
+            if jump := self._iterate(counted.item(counter[0])):
+                return jump
+            counter[0] += counted.step
+            if entered is True:
+                keep_going_if(counted.includes(counter[0]))
+            return None
+
+        return self._at_run_time(iteration, Lesson.here(), counter=counter)
+
+    def while_true(self, test: Body) -> Jump | None:
+        def iteration(keep_going_if: Callable[[Any], None]) -> Jump | None:
+            keep_going_if(test())
+            return self._iterate()
+
+        lesson = Lesson.here()
+        if not lesson.at_run_time:
+            start = Scope.around(scopes.new_block(), None, self.body, test).watch()
+            rewind = scopes.checkpoint()
+            try:
+                return self._breakable(lambda: self._unrolled_while(test, start), test)
+            except _NeedsRunTime:
+                lesson.at_run_time = True
+                rewind()
+                start.restore()
+        return self._at_run_time(iteration, lesson, test)
+
+    def _unrolled(self, iterable: Iterable[Any]) -> Jump | None:
+        for item in _limited(iterable):
+            if jump := self._iterate(item):
+                return jump
+        return self._else()
+
+    def _unrolled_while(self, test: Body, start: Snapshot) -> Jump | None:
+        trace = current()
+        size, jumps = trace.size, _recorded_jumps()
+        for count in _limited(itertools.count()):
+            condition = truth(test())
+            if condition is False:
+                break
+            if condition is not True:
+                raise _NeedsRunTime
+            if jump := self._iterate():
+                return jump
+            too_long = count >= UNROLLED_WHILE and trace.size > size
+            if (too_long or _recorded_jumps() > jumps) and _changes_only_slots(start):
+                raise _NeedsRunTime
+        return self._else()
+
+    def _iterate(self, *item: Any) -> Jump | None:
+        if self.continue_label is None:
+            return self.body(*item)  # type: ignore[no-any-return]
+        scope = Scope.around(scopes.new_block(), self.continue_label, self.body, roots=item)
+        return scopes.block(scope, lambda: self.body(*item))  # type: ignore[no-any-return]
+
+    def _else(self) -> Jump | None:
+        return self.orelse() if self.orelse else None
+
+    def _breakable(self, code: Body, test: Body | None = None, consumed: Any = None) -> Jump | None:
+        if self.break_label is None:
+            return code()  # type: ignore[no-any-return]
+        scope = Scope.around(scopes.new_block(), self.break_label, self.body, self.orelse, test)
+        scope.consumed = consumed
+        return scopes.block(scope, code)  # type: ignore[no-any-return]
+
+    def _at_run_time(
+        self, iteration: Body, lesson: Lesson, test: Body | None = None, counter: Any = None
+    ) -> Jump | None:
+        def loop(label: str | None) -> Jump | None:
+            scope = Scope.around(current().op(ops.LOOP), label or "loop", self.body, test, roots=[counter])
+            trace_loop(scope, iteration, lesson, {(id(counter), 0): index} if counter else {})
+            return self._else()
+
+        # `break` skips the `else`, so then it cannot share the loop's own exit.
+        return self._breakable(lambda: loop(None), test) if self.orelse else loop(self.break_label)
+
+
+class _NeedsRunTime(BaseException):
+    """A `while` loop cannot be unrolled after all."""
+
+
+def _limited(iterable: Iterable[Any]) -> Iterator[Any]:
+    for count, item in enumerate(iterable):
+        if count >= MAX_UNROLLED:
+            raise CompileError(
+                f"This loop runs at compile time and has not ended after {MAX_UNROLLED:,} iterations. "
+                "For a run-time loop, write `for k in range(n)`."
+            )
+        yield item
+
+
+def _recorded_jumps() -> int:
+    return sum(len(scope.paths) for scope in current().scopes)
+
+
+def _changes_only_slots(start: Snapshot) -> bool:
+    try:
+        start.changes()
+    except ForbiddenChangeError:
+        return False
+    return True

@@ -1,0 +1,210 @@
+"""Recording lane-wise operations and casts on run-time values."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cubejit.errors import CompileError
+from cubejit.frontend import promotion
+from cubejit.frontend.trace import current
+from cubejit.frontend.values import Number, Scalar, Vector
+from cubejit.ir import DType, Opcode, Value, constant_of, evaluate, ops
+from cubejit.ir.builder import result_type
+from cubejit.ir.dtypes import as_dtype, bool_, e2m1x2, f32, f64, u32
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_fallbacks: dict[Opcode, Callable[..., Any]] = {}
+
+
+def fallback(code: Opcode) -> Callable[[_Function], _Function]:
+    """Registers, in the language itself, how a target without an operation does it on scalars."""
+
+    def register(function: _Function) -> _Function:
+        _fallbacks[code] = function
+        return function
+
+    return register
+
+
+def fallback_for(code: Opcode, dtype: DType) -> Callable[..., Any] | None:
+    return None if current().target.is_native(code, dtype) else _fallbacks.get(code)
+
+
+def operand(thing: Any) -> Any:
+    """A run-time value or a plain Python number. A NumPy scalar becomes a constant of its type."""
+    if isinstance(thing, Number) or type(thing) in (int, float, bool):
+        return thing
+    if isinstance(thing, np.generic) and (dtype := as_dtype(thing.dtype)):
+        return Scalar(current().const(thing.view(dtype.carrier), dtype))
+    if isinstance(thing, int | float):
+        return int(thing) if isinstance(thing, int) else float(thing)
+    raise CompileError(f"A number is needed here, not {describe(thing)}.")
+
+
+def describe(thing: Any) -> str:
+    """What a message calls a value."""
+    if isinstance(thing, Number):
+        lanes = thing.value.lanes
+        return f"a vector of {lanes} {thing.dtype}" if lanes > 1 else f"a run-time {thing.dtype}"
+    if thing is None or isinstance(thing, int | float | str | DType):
+        return repr(thing)
+    if isinstance(thing, tuple | list):
+        return f"a {type(thing).__name__} of {len(thing)}"
+    return f"a {type(thing).__name__}"
+
+
+def types_and_literals(operands: Sequence[Any]) -> tuple[list[DType], list[promotion.Literal]]:
+    return (
+        [x.dtype for x in operands if isinstance(x, Number)],
+        [x for x in operands if not isinstance(x, Number)],
+    )
+
+
+def common_type(*things: Any) -> DType:
+    """The type that an operation brings these numbers to."""
+    return promotion.operation_type(*types_and_literals([operand(thing) for thing in things]))
+
+
+def like(value: Value, dtype: DType, *operands: Any) -> Any:
+    """Wraps a result: as a vector if an operand is one."""
+    return (Vector if any(isinstance(x, Vector) for x in operands) else Scalar)(value, dtype)
+
+
+def apply(code: Opcode, *operands: Number, dtype: DType | None = None) -> Any:
+    """Records a lane-wise operation on values that have the right types. Scalars broadcast."""
+    trace = current()
+    lanes = lanes_of(*operands)
+    args = [x.value if x.value.lanes == lanes else pack([x.value] * lanes) for x in operands]
+    concrete = trace.concrete(dtype) if dtype else result_type(code, args)
+    dtype = dtype or (bool_ if code in ops.COMPARISONS else operands[-1].dtype)
+    return like(_record(code, args, concrete), dtype, *operands)
+
+
+def lanes_of(*operands: Any) -> int:
+    lengths = {x.value.lanes for x in operands if isinstance(x, Number)} - {1}
+    if len(lengths) > 1:
+        raise CompileError(f"Vectors of {' and '.join(map(str, sorted(lengths)))} lanes cannot be combined.")
+    return lengths.pop() if lengths else 1
+
+
+def _record(code: Opcode, args: list[Value], dtype: DType) -> Value:
+    trace, source, lanes = current(), args[0].dtype, args[0].lanes
+    constants = [constant_of(arg) for arg in args]
+    known = all(constant is not None for constant in constants)
+    expand = None
+    if code in ops.CONVERSIONS:
+        if code is not ops.BITCAST and (source.is_storage or dtype.is_storage):
+            # Folding through the fallback spares the slow import of ml_dtypes.
+            expand = _fallbacks[code] if known else fallback_for(code, dtype if source is f32 else source)
+    elif not known:
+        expand = fallback_for(code, source)
+    if expand:
+        extra = [dtype] if code in ops.CONVERSIONS else []
+        return pack([expand(*(Scalar(lane(arg, k)) for arg in args), *extra).value for k in range(lanes)])
+    if known:
+        return trace.const(evaluate(code, constants, source, dtype), dtype, lanes)
+    return trace.value(code, *args, dtype=dtype, lanes=lanes)
+
+
+def pack(values: Sequence[Value]) -> Value:
+    first = values[0]
+    if len(values) == 1:
+        return first
+    if (constant := constant_of(first)) is not None and all(value is first for value in values):
+        return current().const(constant, first.dtype, len(values))
+    return current().value(ops.PACK, *values, dtype=first.dtype, lanes=len(values))
+
+
+def lane(value: Value, k: int) -> Value:
+    if value.lanes == 1:
+        return value
+    if (constant := constant_of(value)) is not None:
+        return current().const(constant, value.dtype)
+    if value.op and value.op.code is ops.PACK:
+        return value.op.args[k]
+    return current().value(ops.EXTRACT, value, dtype=value.dtype, attr=k)
+
+
+def cast(thing: Any, dtype: DType) -> Any:
+    """The explicit conversion, `cj.f32(x)`."""
+    x = operand(thing)
+    if not isinstance(x, Number):
+        return _cast_literal(x, dtype)
+    source, target = x.value.dtype, current().concrete(dtype)
+    if source is target:
+        return like(x.value, dtype, x)
+    if source is e2m1x2 or target is e2m1x2:
+        return _fallbacks[_PAIRS](x, dtype)
+    if source.is_storage:
+        return cast(apply(ops.CAST, x, dtype=f32), dtype)
+    return apply(ops.CAST, narrowed_to_f32(x) if target.is_storage else x, dtype=dtype)
+
+
+_PAIRS = Opcode("cast_pairs", "none")
+casts_pairs = fallback(_PAIRS)
+
+
+def narrowed_to_f32(x: Number) -> Any:
+    """An f32 that rounds to any storage float just as `x` itself would: if inexact, its last bit is 1."""
+    source = x.value.dtype
+    if source is f32 or source.size <= 2 or source.is_storage:
+        return cast(x, f32)
+    exact = cast(x, f64)
+    rounded = cast(exact, f32)
+    back = cast(rounded, f64)
+    bits = apply(ops.BITCAST, rounded, dtype=u32)
+    toward_zero = bits - cast(abs(back) > abs(exact), u32)
+    return apply(ops.BITCAST, toward_zero | cast(back != exact, u32), dtype=f32)
+
+
+def _cast_literal(literal: promotion.Literal, dtype: DType) -> Any:
+    trace = current()
+    if dtype is bool_ or (dtype.is_integer and isinstance(literal, int)):
+        if dtype is not bool_ and not promotion.fits(literal, dtype):
+            raise _too_large(literal, dtype)
+        return Scalar(trace.const(literal, trace.concrete(dtype)), dtype)
+    return cast(Scalar(trace.const(literal, f64)), dtype)
+
+
+def holds(dtype: DType, literal: promotion.Literal) -> bool:
+    """Whether a literal is within a type's range."""
+    if not dtype.is_float:
+        return promotion.fits(literal, dtype)
+    if 2**-100 < literal <= 6 or not math.isfinite(literal):
+        return True
+    rounded = float(cast(cast(literal, dtype), f64))
+    # Some small floats have no infinity and stop at their greatest value.
+    return math.isfinite(rounded) and (abs(rounded) < 6 or abs(literal / rounded) < 1.125)
+
+
+def coerce(thing: Any, dtype: DType) -> Any:
+    """Brings an operand to its operation's type. A literal must fit."""
+    x = operand(thing)
+    if isinstance(x, Number):
+        return x if x.dtype is dtype else cast(x, dtype)
+    if not holds(dtype, x):
+        raise _too_large(x, dtype)
+    return _cast_literal(x, dtype)
+
+
+def _too_large(literal: promotion.Literal, dtype: DType) -> CompileError:
+    return CompileError(f"{literal} does not fit {dtype}. Cast the other value to a wider type first.")
+
+
+def assignable(thing: Any, dtype: DType) -> Any:
+    """Converts a value as a store does: it wraps between integers and rounds to floats."""
+    source = common_type(thing)
+    if (source.is_float and not dtype.is_float) or (dtype is bool_ and source is not bool_):
+        raise CompileError(
+            f"Storing {describe(thing)} as {dtype} would lose its value. Write the cast: cj.{dtype}(x)."
+        )
+    return coerce(thing, dtype)
+
+
+def truth(thing: Any) -> Any:
+    """A Python bool if the truth of something is known, or else a run-time bool."""
+    if isinstance(thing, Scalar) and constant_of(thing.value) is None:
+        return cast(thing, bool_)
+    return bool(thing)

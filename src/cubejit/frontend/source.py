@@ -1,0 +1,111 @@
+"""Finding the syntax tree of a function."""
+
+import ast
+import contextlib
+import copy
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+from typing import Any
+
+from cubejit.frontend.objects import nested_code
+
+Definition = ast.FunctionDef | ast.Lambda
+
+_OPERATORS = (dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"])
+
+
+def lines_of(function: FunctionType) -> list[str] | None:
+    """The lines of the file, cell or prompt that defines a function, as they are now."""
+    try:
+        return inspect.findsource(function)[0]
+    except OSError:
+        return None
+
+
+def definition_of(code: CodeType, lines: list[str]) -> Definition | None:
+    """The definition that was compiled to `code`, without decorators, defaults and annotations.
+
+    None if the lines do not hold it, as when a file has been edited since it was imported.
+    """
+    with contextlib.suppress(SyntaxError, StopIteration, IndexError, ValueError):
+        parse = _lambda if code.co_name == "<lambda>" else _def
+        if _features(compiled(_NoAsserts().visit(parse(code, lines)), code)) <= _features(code):
+            return parse(code, lines)
+    return None
+
+
+def _def(code: CodeType, lines: list[str]) -> Definition:
+    block = inspect.getblock(lines[code.co_firstlineno - 1 :])
+    indented = block[0][0].isspace()
+    text = "\n" * (code.co_firstlineno - 1 - indented) + "if 1:\n" * indented + "".join(block)
+    node = next(n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.FunctionDef))
+    if node.name != code.co_name:
+        raise ValueError(node.name)
+    node.decorator_list, node.returns = [], None
+    return _bare(node)
+
+
+def _lambda(code: CodeType, lines: list[str]) -> Definition:
+    spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if a and (c or d)]
+    for node in _lambdas("".join(lines)):
+        body = node.body
+        start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+        if node.lineno == code.co_firstlineno and spans and all(start <= a and b <= end for a, b in spans):
+            return _bare(copy.deepcopy(node))
+    raise ValueError(code.co_name)
+
+
+@functools.lru_cache(8)
+def _lambdas(text: str) -> list[ast.Lambda]:
+    """Inner ones first."""
+    return [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Lambda)][::-1]
+
+
+def _bare(node: Definition) -> Definition:
+    node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
+    for arg in ast.walk(node.args):
+        if isinstance(arg, ast.arg):
+            arg.annotation = None
+    if hasattr(node, "type_params"):
+        node.type_params = []
+    return node
+
+
+def compiled(node: Definition, original: CodeType, *free_names: str) -> CodeType:
+    """Compiles a definition in the place of `original`: with its free variables, inside its class."""
+    owner = next((part for part in original.co_qualname.split(".")[-2::-1] if part.isidentifier()), "_")
+    in_class = f"{owner}.<locals>" not in original.co_qualname and owner != "_"
+    names = ", ".join(dict.fromkeys([*original.co_freevars, *free_names]))
+    # The class is there for its private names. Being inside it keeps the function's own name global.
+    module: Any = ast.parse(f"def outer({names}):\n class {owner if in_class else '_'}: pass")
+    module.body[0].body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]
+    top = compile(ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True)
+    return list(nested_code(top))[3].replace(co_qualname=original.co_qualname)
+
+
+class _NoAsserts(ast.NodeTransformer):
+    """`python -O` drops asserts and test runners rewrite them, so they say nothing about the source."""
+
+    def visit_Assert(self, node: ast.Assert) -> ast.stmt:
+        return ast.copy_location(ast.Pass(), node)
+
+
+def _features(function: CodeType) -> set[Any]:
+    return {feature for code in nested_code(function) for feature in _own_features(code)}
+
+
+def _own_features(code: CodeType) -> Iterator[Any]:
+    yield from (name for name in code.co_names if not name.startswith("__"))
+    yield from ((type(number), repr(number)) for number in code.co_consts if type(number) in (int, float))
+    for opcode, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if opcode in _OPERATORS:
+            yield opcode, argument if opcode == _OPERATORS[0] else _comparison(argument)
+
+
+def _comparison(argument: int) -> int:
+    # Later Pythons keep flags that depend on the surrounding code in the low bits.
+    return argument >> {11: 0, 12: 4}.get(sys.version_info.minor, 5)

@@ -1,0 +1,65 @@
+"""The state of a kernel that is being traced."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from cubejit.errors import CompileError, Line
+from cubejit.frontend.origins import current_line
+from cubejit.ir import Buffer, Builder, DType, Field, Op, Opcode, Program, Region, Value, dtypes
+from cubejit.targets import Target
+
+if TYPE_CHECKING:
+    from cubejit.frontend.joins import Pin
+    from cubejit.frontend.scopes import Scope
+
+MAX_OPERATIONS = 250_000
+
+active: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+def current() -> Trace:
+    trace = active.get()
+    if trace is None:
+        raise CompileError("This has a meaning only inside a kernel. Call it from a @cj.kernel function.")
+    return trace
+
+
+class Trace(Builder):
+    """A builder that stamps each operation with the user's line that is running."""
+
+    def __init__(self, program: Program, target: Target, line: Line, *, checked: bool, real: DType) -> None:
+        super().__init__(program.body, line)
+        self.program = program
+        self.target = target
+        self.checked = checked
+        self.real = real
+        self.size = 0
+        self.scopes: list[Scope] = []  # outermost first
+        self.lessons: dict[Any, Any] = {}  # what tracing a loop taught, for when it is traced again
+        self.visits: Counter[Any] = Counter()
+        self.positions: dict[str, Value] = {}
+        self.freed: list[Buffer] = []
+        self.pins: list[Pin] = []
+        self.unassigned: dict[str, str] = {}  # why a name lost its value where paths joined
+        self.shown: list[tuple[Value, Field]] = []  # run-time values in strings, with their formats
+        self.failure: Exception | None = None  # left a run-time region, so catching it cannot help
+
+    def op(self, code: Opcode, *args: Value, attr: Any = None, regions: Sequence[Region] = ()) -> Op:
+        self.size += 1
+        if self.size > MAX_OPERATIONS:
+            raise CompileError(
+                f"The kernel has more than {MAX_OPERATIONS:,} operations once it is unrolled and inlined. "
+                "Use a run-time loop, `for k in range(n)`, for the longest repetition."
+            )
+        self.line = current_line(self.line)
+        return super().op(code, *args, attr=attr, regions=regions)
+
+    def concrete(self, dtype: DType) -> DType:
+        """The IR's type for a type of the language."""
+        if dtype.weak:
+            return self.real if dtype.is_float else dtypes.i64
+        return dtype

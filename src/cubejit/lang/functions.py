@@ -1,0 +1,353 @@
+"""The language's functions of numbers. Each takes scalars and vectors, and plain numbers anywhere."""
+
+import builtins
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cubejit.errors import CompileError
+from cubejit.frontend import Number, Scalar, Vector, primitives, promotion
+from cubejit.frontend.folding import foldable
+from cubejit.frontend.primitives import apply, coerce, common_type, operand, types_and_literals
+from cubejit.ir import DType, Opcode, ops
+from cubejit.ir.dtypes import (
+    UNSIGNED,
+    as_dtype,
+    bool_,
+    e2m1,
+    e2m1x2,
+    f32,
+    f64,
+    index,
+    real,
+    u8,
+    u32,
+    unsigned,
+)
+from cubejit.lang import arithmetic
+from cubejit.lang.arithmetic import compute, float_type, integer_type, lanewise
+
+
+def _named(function: Callable[..., Any], name: str, doc: str) -> Any:
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = doc
+    return foldable(function)
+
+
+def _unary(code: Opcode, doc: str) -> Callable[[Any], Any]:
+    return _named(lambda x: lanewise(code, float_type(x), x), code.name, doc)  # type: ignore[no-any-return]
+
+
+def _binary(code: Opcode, doc: str) -> Callable[[Any, Any], Any]:
+    return _named(lambda a, b: lanewise(code, float_type(a, b), a, b), code.name, doc)  # type: ignore[no-any-return]
+
+
+def _rounding(code: Opcode, doc: str) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        dtype = common_type(x)
+        return lanewise(code, dtype, x) if dtype.is_float else primitives.cast(x, dtype)
+
+    return _named(function, code.name, doc)  # type: ignore[no-any-return]
+
+
+sin = _unary(ops.SIN, "The sine of an angle in radians.")
+cos = _unary(ops.COS, "The cosine of an angle in radians.")
+tan = _unary(ops.TAN, "The tangent of an angle in radians.")
+asin = _unary(ops.ASIN, "The arc sine, in radians.")
+acos = _unary(ops.ACOS, "The arc cosine, in radians.")
+atan = _unary(ops.ATAN, "The arc tangent, in radians.")
+sinh = _unary(ops.SINH, "The hyperbolic sine.")
+cosh = _unary(ops.COSH, "The hyperbolic cosine.")
+tanh = _unary(ops.TANH, "The hyperbolic tangent.")
+asinh = _unary(ops.ASINH, "The inverse hyperbolic sine.")
+acosh = _unary(ops.ACOSH, "The inverse hyperbolic cosine.")
+atanh = _unary(ops.ATANH, "The inverse hyperbolic tangent.")
+exp = _unary(ops.EXP, "e to the power x.")
+exp2 = _unary(ops.EXP2, "2 to the power x.")
+expm1 = _unary(ops.EXPM1, "exp(x) - 1, accurate near 0.")
+log = _unary(ops.LOG, "The natural logarithm.")
+log2 = _unary(ops.LOG2, "The logarithm to base 2.")
+log1p = _unary(ops.LOG1P, "log(1 + x), accurate near 0.")
+sqrt = _unary(ops.SQRT, "The square root, correctly rounded.")
+rsqrt = _unary(ops.RSQRT, "1 / sqrt(x).")
+erf = _unary(ops.ERF, "The error function.")
+atan2 = _binary(ops.ATAN2, "The angle of the point (b, a), in radians.")
+hypot = _binary(ops.HYPOT, "sqrt(a * a + b * b), with no overflow on the way.")
+copysign = _binary(ops.COPYSIGN, "The magnitude of a with the sign of b.")
+floor = _rounding(ops.FLOOR, "Rounds down, and keeps the type.")
+ceil = _rounding(ops.CEIL, "Rounds up, and keeps the type.")
+trunc = _rounding(ops.TRUNC, "Rounds towards zero, and keeps the type.")
+round = _rounding(ops.ROUND, "Rounds to the nearest whole number, ties to even, and keeps the type.")
+
+
+@foldable
+def pow(base: Any, exponent: Any) -> Any:
+    """base ** exponent."""
+    return arithmetic.power(base, exponent)
+
+
+@foldable
+def abs(x: Any) -> Any:
+    """The magnitude. That of the least signed integer wraps."""
+    return arithmetic.absolute(x)
+
+
+@foldable
+def recip(x: Any) -> Any:
+    """1 / x."""
+    return arithmetic.divide(1, x)
+
+
+@foldable
+def rhypot(a: Any, b: Any) -> Any:
+    """1 / hypot(a, b)."""
+
+    def inverse(a: Any, b: Any) -> Any:
+        # Halving keeps the length finite where its inverse is still a subnormal.
+        scale = select(max(abs(a), abs(b)) > 1, a.dtype(0.5), 1)
+        return scale / hypot(a * scale, b * scale)
+
+    return compute(inverse, float_type(a, b), a, b)
+
+
+@foldable
+def fma(a: Any, b: Any, c: Any) -> Any:
+    """a * b + c, rounded once."""
+    dtype = common_type(a, b, c)
+    return lanewise(ops.FMA, dtype, a, b, c) if dtype.is_float else coerce(a, dtype) * b + c
+
+
+@foldable
+def degrees(x: Any) -> Any:
+    """Converts radians to degrees."""
+    return compute(lambda x: x * (180 / math.pi), float_type(x), x)
+
+
+@foldable
+def radians(x: Any) -> Any:
+    """Converts degrees to radians."""
+    return compute(lambda x: x * (math.pi / 180), float_type(x), x)
+
+
+def _extreme(code: Opcode, on_bools: Opcode, a: Any, b: Any) -> Any:
+    dtype = common_type(a, b)
+    return lanewise(on_bools if dtype is bool_ else code, dtype, a, b)
+
+
+@foldable
+def min(a: Any, b: Any, *more: Any) -> Any:
+    """The least, or NaN if any is NaN."""
+    return functools.reduce(
+        functools.partial(_extreme, ops.MIN, ops.AND), more, _extreme(ops.MIN, ops.AND, a, b)
+    )
+
+
+@foldable
+def max(a: Any, b: Any, *more: Any) -> Any:
+    """The greatest, or NaN if any is NaN."""
+    return functools.reduce(
+        functools.partial(_extreme, ops.MAX, ops.OR), more, _extreme(ops.MAX, ops.OR, a, b)
+    )
+
+
+@foldable
+def clamp(x: Any, low: Any, high: Any) -> Any:
+    """min(max(x, low), high), passing NaN on."""
+    return min(max(x, low), high)
+
+
+@foldable
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """One of two values, lane by lane. Unlike `a if c else b`, it evaluates both."""
+    choices = operand(if_true), operand(if_false)
+    types, literals = types_and_literals(choices)
+    dtype = (promotion.operation_type if types else promotion.variable_type)(types, literals)
+    return apply(ops.SELECT, primitives.cast(condition, bool_), *(coerce(x, dtype) for x in choices))
+
+
+@foldable
+def isnan(x: Any) -> Any:
+    """Whether it is NaN."""
+    return arithmetic.compare(ops.NE, x, x)
+
+
+@foldable
+def isinf(x: Any) -> Any:
+    """Whether it is infinite."""
+    return compute(lambda x: abs(x) == math.inf, float_type(x), x)
+
+
+@foldable
+def fmod(a: Any, b: Any) -> Any:
+    """The remainder with the sign of a, as in C."""
+    dtype = common_type(a, b)
+    if dtype.is_float:
+        return lanewise(ops.FMOD, dtype, a, b)
+    return select(b == 0, 0, a - div_trunc(a, b) * b)
+
+
+@foldable
+def div_trunc(a: Any, b: Any) -> Any:
+    """The quotient rounded towards zero, as in C."""
+    dtype = common_type(a, b)
+    a, b = coerce(a, dtype), coerce(b, dtype)
+    if dtype.is_float:
+        return trunc(a / b)
+    return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
+
+
+@foldable
+def div_ceil(a: Any, b: Any) -> Any:
+    """The quotient rounded up."""
+    a = coerce(a, common_type(a, b))
+    return a // b + (a % b != 0)
+
+
+@foldable
+def is_multiple_of(a: Any, b: Any) -> Any:
+    """Whether b divides a. Only 0 is a multiple of 0."""
+    a = coerce(a, common_type(a, b))
+    return (a % b == 0) & ((b != 0) | (a == 0))
+
+
+def _integers(name: str, *operands: Any) -> list[Any]:
+    dtype = integer_type(f"cj.{name}", *operands)
+    if dtype is bool_:
+        raise CompileError(f"cj.{name} needs integers, not bools.")
+    return [coerce(x, dtype) for x in operands]
+
+
+@foldable
+def mul_hi(a: Any, b: Any) -> Any:
+    """The upper half of the full product of two integers."""
+    return apply(ops.MUL_HI, *_integers("mul_hi", a, b))
+
+
+@foldable
+def saturating_add(a: Any, b: Any) -> Any:
+    """a + b, stopping at the type's limits."""
+    a, b = _integers("saturating_add", a, b)
+    least, greatest = a.dtype.limits
+    return clamp(a, least - min(b, 0), greatest - max(b, 0)) + b
+
+
+@foldable
+def saturating_sub(a: Any, b: Any) -> Any:
+    """a - b, stopping at the type's limits."""
+    a, b = _integers("saturating_sub", a, b)
+    least, greatest = a.dtype.limits
+    return clamp(a, least + max(b, 0), greatest + min(b, 0)) - b
+
+
+def _count(code: Opcode, x: Any) -> Any:
+    (x,) = _integers(code.name, x)
+    return primitives.cast(apply(code, x), index if x.dtype.weak else u32)
+
+
+@foldable
+def count_ones(x: Any) -> Any:
+    """How many bits are set, as a u32."""
+    return _count(ops.COUNT_ONES, x)
+
+
+@foldable
+def leading_zeros(x: Any) -> Any:
+    """How many bits are above the highest set one, as a u32; the width for 0."""
+    return _count(ops.LEADING_ZEROS, x)
+
+
+@foldable
+def trailing_zeros(x: Any) -> Any:
+    """How many bits are below the lowest set one, as a u32; the width for 0."""
+    (x,) = _integers("trailing_zeros", x)
+    return count_ones(~x & (x - 1))
+
+
+@foldable
+def find_first_set(x: Any) -> Any:
+    """The place of the lowest set bit, counted from 1, as a u32; 0 for 0."""
+    return select(x == 0, 0, trailing_zeros(x) + 1)
+
+
+@foldable
+def reverse_bits(x: Any) -> Any:
+    """The bits in the opposite order."""
+    return apply(ops.REVERSE_BITS, *_integers("reverse_bits", x))
+
+
+def type_named(spelling: Any) -> DType:
+    """The type that a type of cubejit, NumPy, PyTorch or Python stands for."""
+    dtype = index if spelling is int else real if spelling is float else as_dtype(spelling)
+    if dtype is None:
+        raise CompileError(f"{spelling!r} is not a type of number. Use one such as cj.f32.")
+    return dtype
+
+
+@foldable
+def cast(x: Any, dtype: Any, saturate: bool = False) -> Any:
+    """Converts, as calling the type does. With `saturate`, what is out of range becomes the nearest limit."""
+    dtype, source = type_named(dtype), common_type(x)
+    if saturate and dtype.is_storage and dtype is not e2m1x2:
+        return apply(ops.SATURATING_CAST, primitives.narrowed_to_f32(_exact(x)), dtype=dtype)
+    if saturate and dtype is f32:
+        x = clamp(primitives.cast(x, f64), -_GREATEST_F32, _GREATEST_F32)
+    elif saturate and dtype.is_integer and source.is_integer:
+        (low, high), (least, greatest) = dtype.limits, source.limits
+        x = clamp(x, builtins.max(low, least), builtins.min(high, greatest))
+    return primitives.cast(x, dtype)
+
+
+_GREATEST_F32 = (2 - 2**-23) * 2**127
+
+
+def _exact(x: Any) -> Number:
+    x = operand(x)
+    return x if isinstance(x, Number) else primitives.cast(x, f64)  # type: ignore[no-any-return]
+
+
+def reinterpret(x: Any, dtype: Any) -> Any:
+    """The same bits as another type. A change of size changes the number of lanes; lane 0 is the low end."""
+    if hasattr(x, "_reinterpreted"):
+        return x._reinterpreted(type_named(dtype))
+    if type(x) in (int, float):
+        raise CompileError(f"A Python number has no fixed bits. Give it a type first, as in cj.f32({x}).")
+    return _reinterpret(x, type_named(dtype))
+
+
+@foldable
+def _reinterpret(x: Any, dtype: DType) -> Any:
+    x = operand(x)
+    x = primitives.cast(x, u8 if common_type(x) is bool_ else x.value.dtype)
+    source, lanes = x.dtype, x.value.lanes
+    if dtype is bool_ or dtype.weak or source.size * lanes % dtype.size:
+        raise CompileError(f"The bits of {primitives.describe(x)} cannot be read as {dtype}.")
+    if source.size == dtype.size:
+        return x if source is dtype else apply(ops.BITCAST, x, dtype=dtype)
+    old = [_reinterpret(lane, unsigned(source)) for lane in (x if isinstance(x, Vector) else [x])]
+    word = UNSIGNED[dtype.size]
+    if source.size > dtype.size:
+        new = [word(lane >> shift) for lane in old for shift in range(0, source.bits, dtype.bits)]
+    else:
+        ratio = dtype.size // source.size
+        new = [sum(word(old[k + j]) << j * source.bits for j in range(ratio)) for k in range(0, lanes, ratio)]
+    return _reinterpret(Vector(primitives.pack([n.value for n in new])) if len(new) > 1 else new[0], dtype)
+
+
+@primitives.casts_pairs
+def _cast_pairs(x: Any, dtype: DType) -> Any:
+    """An e2m1x2 holds two lanes, the first in its low half."""
+    if dtype is not e2m1x2:
+        codes = [code >> shift & 15 for code in _lanes(reinterpret(x, u8)) for shift in (0, 4)]
+        return primitives.cast(reinterpret(Vector(primitives.pack([c.value for c in codes])), e2m1), dtype)
+    codes = _lanes(reinterpret(primitives.cast(x, e2m1), u8))
+    if len(codes) % 2:
+        raise CompileError("An e2m1x2 holds two numbers, so only a vector of even length can be cast to it.")
+    pairs = primitives.pack(
+        [(low | high << 4).value for low, high in zip(codes[::2], codes[1::2], strict=True)]
+    )
+    return reinterpret((Vector if pairs.lanes > 1 else Scalar)(pairs), e2m1x2)
+
+
+def _lanes(x: Any) -> list[Any]:
+    return list(x) if isinstance(x, Vector) else [x]

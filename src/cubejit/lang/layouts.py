@@ -1,0 +1,147 @@
+"""Ready-made layouts for `cj.View`. Each can be made on the host or in a kernel."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from cubejit.errors import LaunchError
+from cubejit.frontend import Const, is_const, struct
+from cubejit.lang.divmod import FastDivmod
+from cubejit.lang.functions import div_ceil, max
+from cubejit.lang.indexable import as_position, within
+from cubejit.lang.swizzle import Swizzle
+
+
+@struct
+class PermutedLayout:
+    """An array of `source_shape` with its axes in another order, as by `np.transpose`."""
+
+    source_shape: tuple[Any, ...]
+    axes: Const[tuple[int, ...]]
+
+    def __post_init__(self) -> None:
+        if sorted(self.axes) != list(range(len(self.source_shape))):
+            raise LaunchError(f"{self.axes} is not an order of {len(self.source_shape)} axes.")
+        self.source_shape, self.axes = tuple(self.source_shape), tuple(self.axes)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(self.source_shape[axis] for axis in self.axes)
+
+    def source(self, pos: Any) -> tuple[Any, ...]:
+        position = as_position(pos, len(self.axes))
+        return tuple(position[self.axes.index(axis)] for axis in range(len(self.axes)))
+
+    def is_in_bounds(self, pos: Any) -> Any:
+        return True
+
+
+@struct
+class TiledLayout:
+    """An array of `source_shape` cut into tiles: first the tile's position, then the position in it.
+
+    The last tiles reach past the array where `tile` does not divide it.
+    """
+
+    source_shape: tuple[Any, ...]
+    tile: Const[tuple[int, ...]]
+
+    def __post_init__(self) -> None:
+        if len(self.tile) != len(self.source_shape) or min(self.tile, default=0) < 1:
+            raise LaunchError(f"A tile needs {len(self.source_shape)} positive sizes, not {self.tile}.")
+        self.source_shape, self.tile = tuple(self.source_shape), tuple(self.tile)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return (*map(div_ceil, self.source_shape, self.tile), *self.tile)
+
+    def source(self, pos: Any) -> tuple[Any, ...]:
+        rank = len(self.tile)
+        return tuple(pos[axis] * self.tile[axis] + pos[rank + axis] for axis in range(rank))
+
+    def is_in_bounds(self, pos: Any) -> Any:
+        return within(self.source(pos), self.source_shape)
+
+
+@struct
+class SwizzledLayout:
+    """An array of `shape`, stored on one axis in C order and then permuted by a swizzle of item offsets."""
+
+    shape: Const[tuple[int, ...]]
+    swizzle: Const[Swizzle]
+
+    def __post_init__(self) -> None:
+        self.shape = tuple(self.shape)
+        if math.prod(self.shape) % self.swizzle.span:
+            raise LaunchError(
+                f"{self.swizzle} needs a multiple of {self.swizzle.span} items, not {self.shape}."
+            )
+
+    def source(self, pos: Any) -> Any:
+        position = as_position(pos, len(self.shape))
+        return self.swizzle(sum(k * math.prod(self.shape[axis + 1 :]) for axis, k in enumerate(position)))
+
+    def is_in_bounds(self, pos: Any) -> Any:
+        return True
+
+
+@struct(init=False)
+class Im2colLayout:
+    """A batch of channels-last images as the matrix that a convolution multiplies.
+
+    A row is (image, *output pixel) and a column is (*filter tap, channel), the last fastest. The padding is
+    out of bounds, so `read_checked` gives 0 there. `stride`, `padding` and `dilation` are one number or one
+    for each spatial axis.
+    """
+
+    shape: tuple[Any, Any]
+    source_shape: tuple[Any, ...]
+    rows: tuple[FastDivmod, ...]
+    columns: tuple[FastDivmod, ...]
+    geometry: Const[tuple[tuple[int, int, int], ...]]
+
+    def __init__(
+        self,
+        source_shape: Sequence[Any],
+        filter: Sequence[Any],
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+    ) -> None:
+        images, *sizes, channels = self.source_shape = tuple(source_shape)
+        options = [(x,) * len(sizes) if isinstance(x, int) else tuple(x) for x in (stride, padding, dilation)]
+        if any(len(each) != len(sizes) for each in (filter, *options)):
+            raise LaunchError(
+                f"The filter and each option need {len(sizes)} numbers, one for each spatial axis."
+            )
+        self.geometry = tuple(zip(*options, strict=True))
+        pixels = [
+            (size + 2 * pad - spacing * (taps - 1) - 1) // step + 1
+            for size, taps, (step, pad, spacing) in zip(sizes, filter, self.geometry, strict=True)
+        ]
+        if is_const(pixels) and min(pixels) < 1:
+            raise LaunchError(f"A filter of {tuple(filter)} does not fit padded images of {tuple(sizes)}.")
+        self.shape = images * math.prod(pixels), math.prod(filter) * channels
+        self.rows = tuple(map(FastDivmod, pixels))
+        self.columns = tuple(map(FastDivmod, (*filter[1:], max(channels, 1))))
+
+    def source(self, pos: Any) -> tuple[Any, ...]:
+        (image, *pixel), (*tap, channel) = _split(pos[0], self.rows), _split(pos[1], self.columns)
+        places = [
+            p * step + t * spacing - pad
+            for p, t, (step, pad, spacing) in zip(pixel, tap, self.geometry, strict=True)
+        ]
+        return image, *places, channel
+
+    def is_in_bounds(self, pos: Any) -> Any:
+        padded = [axis + 1 for axis, (_, pad, _) in enumerate(self.geometry) if pad]
+        place = self.source(pos)
+        return within([place[axis] for axis in padded], [self.source_shape[axis] for axis in padded])
+
+
+def _split(flat: Any, sizes: Sequence[FastDivmod]) -> list[Any]:
+    parts = []
+    for size in reversed(sizes):
+        flat, part = size.divmod(flat)
+        parts.append(part)
+    return [flat, *reversed(parts)]

@@ -1,0 +1,124 @@
+"""The functions of `math` and NumPy on run-time values. NumPy's operators are in `arithmetic`."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+
+from cubejit.frontend import func
+from cubejit.frontend.overloads import overloads
+from cubejit.frontend.primitives import cast, coerce, common_type
+from cubejit.ir.dtypes import bool_, index, u8
+from cubejit.lang import functions as cj
+from cubejit.lang.arithmetic import compute, float_type, integer_type
+
+_SHARED_NAMES = """sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log2 log1p
+sqrt erf copysign degrees radians isnan isinf fma"""
+
+for _name in _SHARED_NAMES.split():
+    overloads(*(getattr(module, _name) for module in (math, np) if hasattr(module, _name)))(
+        getattr(cj, _name)
+    )
+
+for _name in ("floor", "ceil", "trunc"):
+    overloads(getattr(np, _name))(getattr(cj, _name))
+    overloads(getattr(math, _name))(lambda x, rounded=getattr(cj, _name): cast(rounded(x), index))
+
+
+def _as_float(x: Any, *others: Any) -> Any:
+    return coerce(x, float_type(x, *others))
+
+
+def _truth(x: Any) -> Any:
+    return cast(x, bool_)
+
+
+overloads(np.log)(cj.log)
+overloads(np.rint)(lambda x: cj.round(_as_float(x)))
+overloads(np.round, np.around)(lambda x, decimals=0: round(x, decimals))
+overloads(np.hypot)(cj.hypot)
+overloads(np.fmod)(cj.fmod)
+overloads(np.minimum)(cj.min)
+overloads(np.maximum)(cj.max)
+overloads(np.where)(cj.select)
+overloads(np.rad2deg)(cj.degrees)
+overloads(np.deg2rad)(cj.radians)
+overloads(np.square)(lambda x: x**2)
+overloads(np.reciprocal)(lambda x: 1 / x if x.dtype.is_float else cj.div_trunc(1, x))
+overloads(np.fmin)(lambda a, b: cj.select(cj.isnan(a), b, cj.select(cj.isnan(b), a, cj.min(a, b))))
+overloads(np.fmax)(lambda a, b: cj.select(cj.isnan(a), b, cj.select(cj.isnan(b), a, cj.max(a, b))))
+overloads(np.sign)(lambda x: cj.select(cj.isnan(x), x, cast(_sign(x), x.dtype)))
+overloads(np.signbit)(lambda x: cj.copysign(1, _as_float(x)) < 0)
+overloads(np.heaviside)(lambda x, at_zero: cj.select(x == 0, at_zero, cj.max(np.sign(_as_float(x)), 0)))
+overloads(np.logical_and)(lambda a, b: _truth(a) & _truth(b))
+overloads(np.logical_or)(lambda a, b: _truth(a) | _truth(b))
+overloads(np.logical_xor)(lambda a, b: _truth(a) ^ _truth(b))
+overloads(np.logical_not)(lambda x: ~_truth(x))
+overloads(np.bitwise_count)(lambda x: cast(cj.count_ones(abs(x)), u8))
+overloads(math.fabs, np.fabs)(lambda x: abs(_as_float(x)))
+overloads(math.fmod)(lambda a, b: cj.fmod(_as_float(a, b), b))
+overloads(math.pow)(lambda a, b: _as_float(a, b) ** b)
+overloads(math.hypot)(lambda *sides: functools.reduce(cj.hypot, sides, 0))
+overloads(math.isfinite, np.isfinite)(lambda x: ~(cj.isnan(x) | cj.isinf(x)))
+overloads(math.log10, np.log10)(lambda x: compute(lambda x: cj.log2(x) * math.log10(2), float_type(x), x))
+
+
+def _sign(x: Any) -> Any:
+    return cast(x > 0, index) - (x < 0)
+
+
+@overloads(np.clip)
+def _clip(x: Any, low: Any = None, high: Any = None) -> Any:
+    x = x if low is None else cj.max(x, low)
+    return x if high is None else cj.min(x, high)
+
+
+@overloads(math.log)
+def _log(x: Any, base: Any = None) -> Any:
+    return cj.log(x) if base is None else cj.log2(x) / cj.log2(base)
+
+
+@overloads(math.modf, np.modf)
+def _modf(x: Any) -> tuple[Any, Any]:
+    whole = cj.trunc(x := _as_float(x))
+    return cj.copysign(cj.select(cj.isinf(x), 0, x - whole), x), whole
+
+
+@overloads(math.cbrt, np.cbrt)
+def _cbrt(x: Any) -> Any:
+    def refined(x: Any) -> Any:
+        root = cj.copysign(abs(x) ** (1 / 3), x)
+        return cj.select((x == 0) | cj.isinf(x), x, root - (root - x / (root * root)) / 3)
+
+    return compute(refined, float_type(x), x)
+
+
+@overloads(np.logaddexp)
+def _logaddexp(a: Any, b: Any) -> Any:
+    def total(a: Any, b: Any) -> Any:
+        return cj.max(a, b) + cj.log1p(cj.exp(-abs(cj.select(a == b, 0, a - b))))
+
+    return compute(total, float_type(a, b), a, b)
+
+
+@overloads(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = _as_float(a, b), _as_float(b, a)
+    near = abs(a - b) <= cj.max(rel_tol * cj.max(abs(a), abs(b)), abs_tol)
+    return (a == b) | (near & ~(cj.isinf(a) | cj.isinf(b)))
+
+
+@overloads(math.gcd, np.gcd)
+@func
+def _gcd(a: Any, b: Any) -> Any:
+    dtype = integer_type("gcd", a, b)
+    a, b = coerce(a, dtype), coerce(b, dtype)
+    while b != 0:
+        a, b = b, a % b
+    return abs(a)
+
+
+@overloads(math.lcm, np.lcm)
+def _lcm(a: Any, b: Any) -> Any:
+    return abs(coerce(a, common_type(a, b)) // _gcd(a, b) * b)

@@ -1,0 +1,131 @@
+"""Where a unit is in its plane, its cube and the grid."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+from cubejit.errors import CompileError
+from cubejit.frontend import Scalar, current
+from cubejit.frontend.primitives import cast
+from cubejit.frontend.trace import active
+from cubejit.ir import Cubes, Opcode, Over, Value, ops
+from cubejit.ir.dtypes import i64, index
+from cubejit.targets import Target
+
+
+def target() -> Target:
+    """What the kernel is being compiled for."""
+    return current().target
+
+
+def cubes(what: str) -> Cubes:
+    """The grid, for something that only a launch with cubes has."""
+    grid = current().program.grid
+    if isinstance(grid, Over):
+        raise CompileError(
+            f"{what} needs cubes, and `kernel.over(shape)` leaves those to the compiler. "
+            "Launch it as kernel[cube_count, cube_dim]."
+        )
+    return grid
+
+
+def _read(code: Opcode, axis: int) -> Any:
+    return Scalar(current().value(code, dtype=i64, attr=axis), index)
+
+
+def position() -> tuple[Any, ...]:
+    """The unit's index in the shape given to `kernel.over(shape)`, as a tuple."""
+    grid = current().program.grid
+    if not isinstance(grid, Over):
+        raise CompileError(
+            "cj.position() needs a launch by `kernel.over(shape)`. Use cj.ABSOLUTE_POS_X and its like."
+        )
+    return tuple(_read(ops.POSITION, axis) for axis in range(grid.rank))
+
+
+def _dim(axis: int) -> int:
+    return cubes("A position in a cube").dim[axis]
+
+
+def _unit_pos(axis: int) -> Any:
+    return _read(ops.UNIT_POS, axis) if _dim(axis) > 1 else 0
+
+
+def _cube_pos(axis: int) -> Any:
+    return _read(ops.CUBE_POS, axis) if axis < cubes("A cube's position").axes else 0
+
+
+def _cube_count(axis: int) -> Any:
+    return _read(ops.CUBE_COUNT, axis) if axis < cubes("The number of cubes").axes else 1
+
+
+def _absolute_pos(axis: int) -> Any:
+    return _cube_pos(axis) * _dim(axis) + _unit_pos(axis)
+
+
+def _flat(along: Callable[[int], Any], size: Callable[[int], Any]) -> Any:
+    return along(0) + size(0) * (along(1) + size(1) * along(2))
+
+
+def _flat_absolute_pos() -> Any:
+    if isinstance(current().program.grid, Cubes):
+        return _flat(_absolute_pos, lambda axis: _cube_count(axis) * _dim(axis))
+    flat: Any = 0
+    for axis, along in enumerate(position()):
+        flat = flat * _read(ops.EXTENT, axis) + along if axis else along
+    return flat
+
+
+def _plane_dim() -> int:
+    cubes("A plane")
+    return target().plane_dim
+
+
+class Position(Scalar):
+    """Stands for a position in whichever kernel reads it."""
+
+    def __init__(self, name: str, compute: Callable[[], Any]) -> None:
+        self.name, self.compute, self.dtype = name, compute, index
+
+    @property
+    def value(self) -> Value:  # type: ignore[override]
+        trace = current()
+        if self.name not in trace.positions:
+            with trace.inside(trace.program.body):
+                trace.positions[self.name] = cast(self.compute(), index).value
+        return trace.positions[self.name]
+
+    def __repr__(self) -> str:
+        return super().__repr__() if active.get() else f"cubejit.{self.name}"
+
+
+def _xyz(name: str, compute: Callable[[int], Any]) -> list[Any]:
+    return [
+        Position(f"{name}_{letter}", functools.partial(compute, axis)) for axis, letter in enumerate("XYZ")
+    ]
+
+
+ABSOLUTE_POS: Any = Position("ABSOLUTE_POS", _flat_absolute_pos)
+ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = _xyz("ABSOLUTE_POS", _absolute_pos)
+UNIT_POS: Any = Position("UNIT_POS", lambda: _flat(_unit_pos, _dim))
+UNIT_POS_X, UNIT_POS_Y, UNIT_POS_Z = _xyz("UNIT_POS", _unit_pos)
+CUBE_POS: Any = Position("CUBE_POS", lambda: _flat(_cube_pos, _cube_count))
+CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z = _xyz("CUBE_POS", _cube_pos)
+CUBE_COUNT: Any = Position("CUBE_COUNT", lambda: math.prod(map(_cube_count, range(3))))
+CUBE_COUNT_X, CUBE_COUNT_Y, CUBE_COUNT_Z = _xyz("CUBE_COUNT", _cube_count)
+PLANE_POS: Any = Position("PLANE_POS", lambda: UNIT_POS // _plane_dim())
+UNIT_POS_PLANE: Any = Position("UNIT_POS_PLANE", lambda: UNIT_POS % _plane_dim())
+
+SIZES: dict[str, Callable[[], int]] = {
+    "CUBE_DIM": lambda: cubes("The size of a cube").units,
+    "CUBE_DIM_X": lambda: _dim(0),
+    "CUBE_DIM_Y": lambda: _dim(1),
+    "CUBE_DIM_Z": lambda: _dim(2),
+    "PLANE_DIM": _plane_dim,
+}
+
+
+def size_named(name: str) -> Any:
+    """A Python int in a kernel. Outside one, as in `from cubejit import CUBE_DIM`, a stand-in for it."""
+    return SIZES[name]() if active.get() else Position(name, SIZES[name])
