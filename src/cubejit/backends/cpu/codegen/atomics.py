@@ -1,49 +1,116 @@
 """Atomic operations: one lane after another."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cubejit.backends.cpu.codegen import planes
 from cubejit.backends.cpu.codegen.arithmetic import Arithmetic
 from cubejit.backends.cpu.codegen.memory import Memory, element
 from cubejit.backends.cpu.codegen.values import Lanes, Uniform, type_of
-from cubejit.backends.cpu.llvm import VOID, Builder, Loop, Node
-from cubejit.ir import Atomic, DType, ops
+from cubejit.backends.cpu.llvm import VOID, Builder, Loop, Node, counting, either, integer, when, word
+from cubejit.ir import Atomic, Buffer, Program, ops
 
-OPERATIONS = {
-    "add": ops.ADD,
-    "sub": ops.SUB,
-    "min": ops.MIN,
-    "max": ops.MAX,
-    "and": ops.AND,
-    "or": ops.OR,
-    "xor": ops.XOR,
-}
+MAX_TALLY = 1 << 16  # elements
+
+_OPERATIONS = {code.name: code for code in (ops.ADD, ops.SUB, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)}
 
 
-def atomic(memory: Memory, attr: Atomic, args: Sequence[Lanes], is_read: bool) -> Lanes:
-    """`is_read` tells whether the program uses the old value."""
-    gang, buffer = memory.gang, attr.buffer
-    offset, predicate, *operands = args
-    mask, type_, base = gang.among_active(predicate), type_of(buffer.dtype), memory.addresses[buffer]
-    perform = partial(_across_threads if buffer.space == "global" else _in_thread, attr)
-    if buffer.space == "local":
-        offset = memory.own(offset)
-    if isinstance(offset, Uniform) and attr.kind in OPERATIONS and not is_read:
-        code = ops.ADD if attr.kind == "sub" else OPERATIONS[attr.kind]
-        with gang.if_any(mask).then:
-            total = planes.reduce(gang, code, buffer.dtype, operands[0], mask)
-            perform(gang.f, element(gang.f, base, offset.node, type_), total)
-        return offset
+@dataclass(frozen=True)
+class Tally:
+    """A thread's own copy of the first elements of an array that the kernel only accumulates into.
 
-    def action(h: Builder, start: Node, index: Node, *values: Node) -> Node | None:
-        old = perform(h, element(h, start, index, type_), *values)
-        return old if is_read else None
+    Cores that update the same cache line take turns at a hundred cycles each; the copy is merged once.
+    """
 
-    key = (attr.kind, attr.order, buffer.dtype, buffer.space)
-    vectors = [gang.vector(value) for value in (offset, *operands)]
-    olds = gang.each_lane(key, mask, base, vectors, action, type_ if is_read else VOID)
-    return gang.varying(olds)
+    attr: Atomic
+    address: Node
+    length: Node
+
+
+class Atomics:
+    def __init__(self, memory: Memory) -> None:
+        self.memory, self.gang, self.f = memory, memory.gang, memory.f
+        self._tallies: dict[Buffer, Tally] = {}
+
+    def apply(self, attr: Atomic, args: Sequence[Lanes], is_read: bool) -> Lanes | None:
+        """Gives the old value if the program reads it."""
+        gang, buffer = self.gang, attr.buffer
+        offset, predicate, *operands = args
+        if buffer.space == "local":
+            offset = self.memory.own(offset)
+        if attr.kind == "sub":
+            attr, operands = _as_sum(attr), [gang.apply(ops.NEG, buffer.dtype, *operands)]
+        mask, type_ = gang.among_active(predicate), type_of(buffer.dtype)
+        tally = self._tallies.get(buffer)
+        scalars = [self.memory.addresses[buffer], *((tally.address, tally.length) if tally else ())]
+
+        def action(f: Builder, scalars: Sequence[Node], index: Node, *values: Node) -> Node | None:
+            def at(base: Node, is_private: bool) -> Node | None:
+                perform = _in_thread if is_private else _across_threads
+                old = perform(attr, f, element(f, base, index, type_), *values)
+                return old if is_read else None
+
+            if not tally:
+                return at(scalars[0], buffer.space != "global")
+            base, copy, length = scalars
+            is_copied = f.compare("ult", f.resize(index, 64, signed=True), length)
+            return either(f, is_copied, partial(at, copy, True), partial(at, base, False))
+
+        if isinstance(offset, Uniform) and attr.kind in _OPERATIONS and not is_read:
+            with gang.if_any(mask).then:
+                total = planes.reduce(gang, _OPERATIONS[attr.kind], buffer.dtype, operands[0], mask)
+                action(self.f, scalars, offset.node, total)
+            return None
+        key = (attr.kind, attr.order, buffer.dtype, buffer.space, len(scalars))
+        vectors = [gang.vector(value) for value in (offset, *operands)]
+        olds = gang.each_lane(key, mask, scalars, vectors, action, type_ if is_read else VOID)
+        return gang.varying(olds) if is_read else None
+
+    def open_tally(self, attr: Atomic, length: Node) -> None:
+        """`length` is at least 1, and may be more than the array has."""
+        f, type_ = self.f, type_of(attr.buffer.dtype)
+        address = self.memory.scratch.reserve(MAX_TALLY * type_.nbytes)
+        tally = self._tallies[attr.buffer] = Tally(
+            attr, address, f.intrinsic("umin", length, word(MAX_TALLY))
+        )
+        with counting(f, word(0), tally.length) as index:
+            f.store(self._identity(attr), f.offset(address, index, type_))
+
+    def merge_tallies(self) -> None:
+        f = self.f
+        for buffer, tally in self._tallies.items():
+            type_ = type_of(buffer.dtype)
+            with counting(f, word(0), tally.length) as index:
+                total = f.load(type_, f.offset(tally.address, index, type_))
+                with when(f, f.compare("ne", f.bits_of(total), f.bits_of(self._identity(tally.attr)))):
+                    _across_threads(
+                        tally.attr, f, f.offset(self.memory.addresses[buffer], index, type_), total
+                    )
+
+    def _identity(self, attr: Atomic) -> Node:
+        return planes.identity(self.gang, _OPERATIONS[attr.kind], attr.buffer.dtype).node
+
+
+def accumulations(program: Program) -> list[Atomic]:
+    """One for each array whose updates no unit can observe, so that they may wait in a tally."""
+    body = list(program.body.walk())
+    used = {arg for op in body for arg in op.args}
+    uses: dict[Buffer, set[Atomic | None]] = {}
+    for op in body:
+        if op.code is ops.FENCE or (op.code is ops.ATOMIC and op.attr.order != "relaxed"):
+            return []
+        if op.code in (ops.LOAD, ops.STORE, ops.ATOMIC):
+            is_blind = op.code is ops.ATOMIC and op.attr.kind in _OPERATIONS and used.isdisjoint(op.results)
+            uses.setdefault(op.attr.buffer, set()).add(_as_sum(op.attr) if is_blind else None)
+    only = (attr for attr, *others in uses.values() if attr and not others)
+    return [attr for attr in only if attr.buffer.space == "global" and not attr.buffer.overlaps]
+
+
+def _as_sum(attr: Atomic) -> Atomic:
+    return replace(attr, kind="add") if attr.kind == "sub" else attr
 
 
 def _in_thread(attr: Atomic, f: Builder, address: Node, *values: Node) -> Node:
@@ -51,8 +118,8 @@ def _in_thread(attr: Atomic, f: Builder, address: Node, *values: Node) -> Node:
     old = f.load(type_of(attr.buffer.dtype), address)
     if attr.kind == "compare_exchange":
         f.store(f.select(f.compare("eq", f.bits_of(old), f.bits_of(values[0])), values[1], old), address)
-    elif attr.kind in OPERATIONS:
-        f.store(Arithmetic(f).apply(OPERATIONS[attr.kind], attr.buffer.dtype, old, *values), address)
+    elif attr.kind in _OPERATIONS:
+        f.store(Arithmetic(f).apply(_OPERATIONS[attr.kind], attr.buffer.dtype, old, *values), address)
     elif values:
         f.store(values[0], address)
     return old
@@ -72,16 +139,12 @@ def _across_threads(attr: Atomic, f: Builder, address: Node, *values: Node) -> N
         case "compare_exchange":
             expected, new = map(f.bits_of, values)
             return f.convert("bitcast", f.compare_exchange(address, expected, new, order), type_)
-    return read_modify_write(f, attr.kind, dtype, address, values[0], order)
-
-
-def read_modify_write(f: Builder, kind: str, dtype: DType, address: Node, value: Node, order: str) -> Node:
-    if dtype.is_integer and kind not in ("min", "max"):
-        return f.update(kind, address, value, order)
-    with Loop(f, f.load(f.bits_of(value).type, address, "monotonic")) as loop:
+        case "add" | "and" | "or" | "xor" if dtype.is_integer:
+            return f.update(attr.kind, address, values[0], order)
+    with Loop(f, f.load(integer(dtype.bits), address, "monotonic")) as loop:
         (expected,) = loop.args
-        old = f.convert("bitcast", expected, value.type)
-        new = f.bits_of(Arithmetic(f).apply(OPERATIONS[kind], dtype, old, value))
+        old = f.convert("bitcast", expected, type_)
+        new = f.bits_of(Arithmetic(f).apply(_OPERATIONS[attr.kind], dtype, old, *values))
         found = f.compare_exchange(address, expected, new, order)
         loop.again(f.compare("ne", found, expected), found)
         return loop.result(old)

@@ -10,7 +10,6 @@ from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Unifor
 from cubejit.backends.cpu.llvm import (
     FALSE,
     I64,
-    PTR,
     TRUE,
     VOID,
     Builder,
@@ -168,12 +167,12 @@ class Gang:
         self,
         key: object,
         mask: Lanes,
-        address: Node,
+        scalars: Sequence[Node],
         operands: Sequence[Node],
         action: Callable[..., Node | None],
         returns: Type = VOID,
     ) -> Node:
-        """Runs `action(builder, address, *what the lane holds of operands)` for each lane of `mask`.
+        """Runs `action(builder, scalars, *what the lane holds of operands)` for each lane of `mask`.
 
         The loop is a function of its own, which all calls with the same `key` and types share. What `action`
         gives, of type `returns`, is collected in a vector that has zeros for the other lanes.
@@ -189,7 +188,8 @@ class Gang:
             f.store(zero(collected), slots[-1])
 
         def write(h: Builder) -> None:
-            lanes, base, *arrays = h.parameters
+            lanes, *rest = h.parameters
+            arrays = rest[len(scalars) :]
             with when(h, h.compare("ne", lanes, 0)), Loop(h, lanes) as loop:
                 (left,) = loop.args
                 lane = h.intrinsic("cttz", left, TRUE)
@@ -197,11 +197,12 @@ class Gang:
                     h.offset(array, h.mul(lane, type_.length), type_)
                     for array, type_ in zip(arrays, [*types, returns], strict=False)
                 ]
-                if result := action(h, base, *map(h.load, types, places)):
+                if result := action(h, rest[: len(scalars)], *map(h.load, types, places)):
                     h.store(result, places[-1])
                 left = h.binary("and", left, h.sub(left, 1))
                 loop.again(h.compare("ne", left, 0), left)
 
-        helper = f.module.helper((key, returns, *types), [I64, PTR, *(PTR for _ in slots)], write)
-        called = f.call(helper, VOID, self.bits(mask), address, *slots)
+        args = [self.bits(mask), *scalars, *slots]
+        helper = f.module.helper((key, returns, *types), [arg.type for arg in args], write)
+        called = f.call(helper, VOID, *args)
         return called if returns == VOID else f.load(collected, slots[-1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -128,11 +129,7 @@ class Memory:
         mask, whole = gang.among_active(predicate), unit.times(items * gang.width)
         window = self._window(base, offset, unit, MAX_SPARSENESS)
 
-        def gather() -> Node:
-            def action(h: Builder, start: Node, index: Node) -> Node:
-                return h.load(unit, element(h, start, index, unit))
-
-            return gang.each_lane("gather", mask, base, [offset.vector], action, unit)
+        one_by_one = partial(gather, gang, base, offset.vector, unit, mask)
 
         def wide() -> Node:
             assert window
@@ -150,10 +147,10 @@ class Memory:
             )
 
         if not window:
-            return gang.varying(gather())
+            return gang.varying(one_by_one())
         if not self._can_mask(buffer, window):
-            return gang.varying(either(f, f.all_of(gang.surely_all(mask), window.holds), wide, gather))
-        careful = partial(either, f, window.holds, masked, gather)
+            return gang.varying(either(f, f.all_of(gang.surely_all(mask), window.holds), wide, one_by_one))
+        careful = partial(either, f, window.holds, masked, one_by_one)
         needed = mask if buffer.space == "global" else predicate
         if not gang.hints.verdict(needed):
             return gang.varying(careful())
@@ -173,10 +170,10 @@ class Memory:
         window = self._window(base, offset, unit, 1)
 
         def scatter() -> None:
-            def action(h: Builder, start: Node, index: Node, item: Node) -> None:
-                h.store(item, element(h, start, index, unit))
+            def action(h: Builder, scalars: Sequence[Node], index: Node, item: Node) -> None:
+                h.store(item, element(h, scalars[0], index, unit))
 
-            gang.each_lane("scatter", mask, base, [gang.vector(offset), vector], action)
+            gang.each_lane("scatter", mask, [base], [gang.vector(offset), vector], action)
 
         def wide() -> None:
             assert window
@@ -232,6 +229,15 @@ class Memory:
 
 
 _ALIGNMENT = constant(I32, 1)
+
+
+def gather(gang: Gang, base: Node, offsets: Node, unit: Type, mask: Lanes) -> Node:
+    """Each lane of `mask` loads a `unit`; the others get zeros."""
+
+    def action(h: Builder, scalars: Sequence[Node], index: Node) -> Node:
+        return h.load(unit, element(h, scalars[0], index, unit))
+
+    return gang.each_lane("gather", mask, [base], [offsets], action, unit)
 
 
 def element(f: Builder, base: Node, index: Node, type_: Type) -> Node:

@@ -3,9 +3,9 @@
 import math
 
 from cubejit.backends.cpu.codegen.gang import Gang
-from cubejit.backends.cpu.codegen.memory import element
+from cubejit.backends.cpu.codegen.memory import gather
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying
-from cubejit.backends.cpu.llvm import I32, Builder, Node, zero
+from cubejit.backends.cpu.llvm import I32, Node, zero
 from cubejit.ir import DType, Opcode, dtypes, ops
 from cubejit.ir.attrs import ShuffleMode
 
@@ -16,7 +16,7 @@ _SOURCES = {"xor": ops.XOR, "up": ops.SUB, "down": ops.ADD}
 
 def reduce(gang: Gang, code: Opcode, dtype: DType, value: Lanes, mask: Lanes) -> Node:
     f = gang.f
-    vector = gang.vector(gang.choose(mask, dtype, value, _identity(gang, code, dtype)))
+    vector = gang.vector(gang.choose(mask, dtype, value, identity(gang, code, dtype)))
     while half := vector.type.length // 2:
         low, high = f.shuffle(vector, range(half)), f.shuffle(vector, range(half, 2 * half))
         vector = gang.arithmetic.apply(code, dtype, low, high)
@@ -24,12 +24,12 @@ def reduce(gang: Gang, code: Opcode, dtype: DType, value: Lanes, mask: Lanes) ->
 
 
 def scan(gang: Gang, code: Opcode, dtype: DType, value: Lanes) -> Lanes:
-    identity = _identity(gang, code, dtype)
-    vector = gang.vector(gang.choose(gang.active, dtype, value, identity))
+    neutral = identity(gang, code, dtype)
+    vector = gang.vector(gang.choose(gang.active, dtype, value, neutral))
     for step in range(gang.width.bit_length() - 1):
         picks = [gang.width + lane - (1 << step) for lane in range(gang.width)]
         vector = gang.arithmetic.apply(
-            code, dtype, gang.f.shuffle(gang.vector(identity), picks, vector), vector
+            code, dtype, gang.f.shuffle(gang.vector(neutral), picks, vector), vector
         )
     return gang.varying(vector)
 
@@ -69,17 +69,13 @@ def shuffle(gang: Gang, mode: ShuffleMode, dtype: DType, value: Lanes, operand: 
     )
     if isinstance(source, Uniform):
         return gang.choose(present, dtype, Uniform(gang.in_lane(value, source.node)), value)
-    item, table = value.vector.type.times(1), f.slot(value.vector.type, "shuffle")
+    table = f.slot(value.vector.type, "shuffle")
     f.store(value.vector, table)
-
-    def action(h: Builder, start: Node, index: Node) -> Node:
-        return h.load(item, element(h, start, index, item))
-
-    gathered = gang.each_lane("gather", gang.active, table, [source.vector], action, item)
+    gathered = gather(gang, table, source.vector, value.vector.type.times(1), gang.active)
     return gang.choose(present, dtype, Varying(gathered), value)
 
 
-def _identity(gang: Gang, code: Opcode, dtype: DType) -> Uniform:
+def identity(gang: Gang, code: Opcode, dtype: DType) -> Uniform:
     least, greatest = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     identities = {
         ops.ADD: -0.0,

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from cubejit import passes
-from cubejit.backends.cpu.codegen import atomics, planes
-from cubejit.backends.cpu.codegen.gang import Gang
-from cubejit.backends.cpu.codegen.memory import Memory
+from cubejit.backends.cpu.codegen import planes
+from cubejit.backends.cpu.codegen.atomics import Atomics
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
 from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, zero
@@ -31,13 +30,14 @@ class RegionWriter:
     def __init__(
         self,
         program: Program,
-        memory: Memory,
+        atomics: Atomics,
         scheduler: Scheduler,
         values: dict[Value, Lanes],
         positions: Mapping[tuple[Opcode, int], Lanes],
         bets: Bets,
     ) -> None:
-        self.gang: Gang = memory.gang
+        self.atomics, memory = atomics, atomics.memory
+        self.gang = memory.gang
         self.f = self.gang.f
         self.memory, self.scheduler, self.reporter, self.plan = (
             memory,
@@ -79,7 +79,7 @@ class RegionWriter:
             case ops.STORE:
                 self.memory.store(op.attr.buffer, *args)
             case ops.ATOMIC:
-                return atomics.atomic(self.memory, op.attr, args, not self.used.isdisjoint(op.results))
+                return self.atomics.apply(op.attr, args, not self.used.isdisjoint(op.results))
             case ops.FENCE if op.attr != "cube":
                 self.f.effect(VOID, "fence seq_cst")
             case ops.SYNC_CUBE:
@@ -124,9 +124,7 @@ class RegionWriter:
         if len(region.ops) <= MAX_SPECULATED and all(op.code.effect == "none" for op in region.ops[:-1]):
             return self.region(region)
         mask = gang.among_active(condition)
-        if passes.is_cold(region) and all(
-            op.code.effect == "none" or op.code is ops.CHECK for op in region.ops[:-1]
-        ):
+        if passes.is_cold(region):
             with gang.if_maybe(mask):  # checks are harmless under an empty mask
                 gang.active = mask
                 results = self.region(region)

@@ -55,14 +55,15 @@ class Reporter:
         """The log has room for all of a record that starts inside it."""
         gang = self.gang
 
-        def action(h: Builder, report: Node, *words: Node) -> None:
+        def action(h: Builder, scalars: Sequence[Node], *words: Node) -> None:
+            (report,) = scalars
             used = h.update("add", h.offset(report, reports.LOG_USED, I64), word(len(words)), "monotonic")
             with when(h, h.compare("ult", used, reports.LOG_WORDS)):
                 _write(h, h.offset(report, h.add(used, reports.LOG), I64), words)
 
         site = gang.vector(gang.constant(dtypes.i64, self.numbers[op]))
         vectors = [site, *(_widened(self.f, gang.vector(value)) for value in shown)]
-        gang.each_lane("print", gang.active, self.report, vectors, action)
+        gang.each_lane("print", gang.active, [self.report], vectors, action)
 
     def _fail(self, site: Node, shown: Sequence[Node], flags: int = 0) -> None:
         f = self.f
