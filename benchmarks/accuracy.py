@@ -1,0 +1,61 @@
+"""Measures each math function's worst error on each device, and prints the table of docs/accuracy.md.
+
+Usage: python benchmarks/accuracy.py [--device cpu --device cuda ...] [--samples N]
+"""
+
+import argparse
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+import cubejit as cj
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from math_cases import CASES, evaluate, ulp_errors
+
+TYPES = {"f32": np.float32, "f64": np.float64}
+
+
+def present_devices() -> list[str]:
+    try:
+        cj.device("cuda")
+    except cj.LaunchError:
+        return ["cpu", "sim"]
+    return ["cpu", "sim", "cuda"]
+
+
+def reference(name: str, dtype: type, samples: int) -> tuple[list[np.ndarray], np.ndarray]:
+    operands = CASES[name].arguments(dtype, samples, seed=1)
+    return operands, CASES[name].exact(*operands)
+
+
+def worst_error(device: str, name: str, operands: list[np.ndarray], exact: np.ndarray) -> float:
+    with cj.device(device):
+        return float(ulp_errors(evaluate(getattr(cj, name), *operands), exact).max())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", action="append", help="may be repeated; by default, all that are present")
+    parser.add_argument("--samples", type=int, default=1_000_000, help="per function and type")
+    options = parser.parse_args()
+    devices = options.device or present_devices()
+
+    def row(name: str) -> list[float]:
+        references = [reference(name, dtype, options.samples) for dtype in TYPES.values()]
+        return [worst_error(device, name, *known) for device, known in itertools.product(devices, references)]
+
+    with ThreadPoolExecutor() as pool:
+        rows = dict(zip(CASES, pool.map(row, CASES), strict=True))
+    print("| Function |", " | ".join(f"{device} {dtype}" for device in devices for dtype in TYPES), "|")
+    print("|---|" + "--:|" * len(devices) * len(TYPES))
+    for name, errors in rows.items():
+        print(f"| `{name}` |", " | ".join(f"{error:.2f}" for error in errors), "|")
+    sys.exit("Some errors exceed 4 ulp." if np.max(list(rows.values())) > 4 else 0)
+
+
+if __name__ == "__main__":
+    main()
