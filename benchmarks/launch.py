@@ -1,5 +1,6 @@
 """Host time per warm launch, and the time to a first result: python benchmarks/launch.py [cpu | cuda]."""
 
+import compileall
 import itertools
 import os
 import subprocess
@@ -71,7 +72,7 @@ def warm_launches(make, peers):
 
     forms = {
         "k.over(n)(a, b, out)": lambda: add.over(N)(a, b, out),
-        "k[c, d](a, b, out)": lambda: add[4, 256](a, b, out),
+        "k[4, 256](a, b, out)": lambda: add[4, 256](a, b, out),
         "a new size each time": next_size,
         "two types in turn": lambda: add.over(N)(*next(turns)),
         "2-D, a float and a keyword": lambda: scale_rows.over((8, 16))(x, y, 0.5, shift=1),
@@ -99,6 +100,7 @@ def cold_times(place, program):
 
 
 def print_cold(place, programs):
+    compileall.compile_dir(Path(cj.__file__).parent, quiet=1)  # as an installation does, and the peers' did
     runs = {name: [cold_times(place, program) for _ in range(2)] for name, program in programs.items()}
     rows = {row: {name: min(run[row] for run in runs[name]) for name in runs} for row in runs[OURS][0]}
     print_ratios(f"A new process on {place}", rows)

@@ -7,13 +7,11 @@ from cubejit.runtime.catalog import best_device, device, devices
 from cubejit.runtime.kernels import Compiled, Kernel, Launch, kernel
 from cubejit.runtime.operands import device_of, from_dlpack
 from cubejit.runtime.parameters import static
-from cubejit.runtime.passing import Const
 from cubejit.runtime.timing import bench
 
 __all__ = [
     "Array",
     "Compiled",
-    "Const",
     "Device",
     "Kernel",
     "Launch",

@@ -20,7 +20,7 @@ from cubejit.runtime import staging
 from cubejit.runtime.constants import Constants
 from cubejit.runtime.operands import Operand, read_operand
 from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
-from cubejit.runtime.passing import COMPILE_TIME, PYTHON_TYPES, Passing, Unresolved, of_fields
+from cubejit.runtime.passing import PYTHON_TYPES, Passing, Unresolved, of_fields
 
 # Makes what the kernel's function receives. The dict holds the mutable objects made so far in this trace.
 Maker = Callable[[dict[int, Any]], Any]
@@ -103,7 +103,11 @@ class Arguments:
 
     def _any(self, name: str, ref: Ref, passing: Passing) -> Maker:
         kind = ref.pin_type()
-        if passing is COMPILE_TIME or ref.value is None or issubclass(kind, enum.Enum | DType | type | str):
+        if (
+            passing is frontend.COMPILE_TIME
+            or ref.value is None
+            or issubclass(kind, enum.Enum | DType | type | str)
+        ):
             return self._constant(name, ref)
         if issubclass(kind, int | float | complex | np.generic):
             return self._number(name, ref, passing)

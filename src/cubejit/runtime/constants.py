@@ -34,5 +34,7 @@ class Constants:
         )
         if len(self._watched) >= _OBJECTS_WATCHED:
             self._watched.clear()
-        self._watched[id(value)] = captures.unchanged, token, value
+        # The quick check takes time to make, which an object made anew for each launch would never repay.
+        unchanged = captures.unchanged if id(value) in self._watched else lambda: False
+        self._watched[id(value)] = unchanged, token, value
         return token

@@ -1,6 +1,8 @@
 """Reads the grid of a launch."""
 
 import ctypes
+import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ from cubejit.device.tape import Int, Ref, peek
 from cubejit.errors import LaunchError
 from cubejit.ir import Cubes, Over, dtypes
 from cubejit.runtime.operands import Operand, product, read_operand
+from cubejit.targets import Target
 
 
 class Grid(NamedTuple):
@@ -18,6 +21,15 @@ class Grid(NamedTuple):
 
     def is_empty(self) -> bool:
         return not product(self.counts)
+
+    def check_limits(self, target: Target) -> None:
+        if isinstance(self.form, Cubes):
+            dim, most = self.form.dim, target.max_cube_dim
+            if self.form.units > target.max_cube_units or any(map(operator.gt, dim, most)):
+                raise LaunchError(
+                    f"cube_dim is {dim}, but a cube on {target.name} has at most {target.max_cube_units} "
+                    f"units, and at most {most} along x, y and z"
+                )
 
 
 def read_over(shape: Ref) -> Grid:
@@ -29,30 +41,30 @@ def read_cubes(index: Ref) -> Grid:
     parts = index.items() if index.pin_type() is tuple else []
     if len(parts) != 2:
         raise LaunchError("a launch is written kernel[cube_count, cube_dim](...)")
-    x, y, z = map(int, _three("cube_dim", parts[1]))
-    if min(x, y, z) < 1 or x * y * z >= 2**31:
-        raise LaunchError(f"cube_dim is {(x, y, z)}, which no cube can have")
+    x, y, z, *_ = [*map(int, _axes("cube_dim", parts[1])), 1, 1]
+    if not x * y * z:
+        raise LaunchError(f"cube_dim is {(x, y, z)}, but a cube has at least one unit")
     counts = parts[0]
     if array := read_operand("cube_count", counts):
         if array.dtype is not dtypes.i32 or len(array.shape) > 1 or not 0 < int(array.size) <= 3:
             raise array.refusal(f"must hold one to three i32, not {tuple(array.shape)} of {array.dtype}")
         if array.device and not isinstance(array.device, HostDevice):
-            return Grid(Cubes((x, y, z), small=False), (1, 1, 1), array)
+            return Grid(Cubes((x, y, z), small=False, axes=int(array.size)), (1, 1, 1), array)
         (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
         counts = index.tape.call(_host_counts, array.address, array.size, step)
-    sizes = _three("cube_count", counts)
-    return Grid(Cubes((x, y, z), _is_small([*sizes, x * y * z])), sizes)
+    sizes = _axes("cube_count", counts)
+    return Grid(Cubes((x, y, z), _is_small([*sizes, x * y * z]), len(sizes)), [*sizes, 1, 1][:3])
 
 
 def _host_counts(address: int, size: int, step: int) -> tuple[int, ...]:
     return tuple(ctypes.c_int32.from_address(address + axis * step).value for axis in range(size))
 
 
-def _three(what: str, ref: Ref) -> list[Int]:
+def _axes(what: str, ref: Ref) -> list[Int]:
     sizes = _sizes(what, ref)
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"{what} has {len(sizes)} axes, but takes one to three")
-    return [*sizes, 1, 1][:3]
+    return sizes
 
 
 def _sizes(what: str, ref: Ref) -> list[Int]:
@@ -76,7 +88,6 @@ def _sizes(what: str, ref: Ref) -> list[Int]:
 
 
 def _is_small(sizes: Sequence[Int]) -> bool:
-    units = product(sizes)
-    if peek(units) >= 2**63:  # a replay gives up when a product overflows
+    if (units := math.prod(map(peek, sizes))) >= 2**63:  # a replay gives up when a product overflows
         raise LaunchError(f"the launch has {units} units, but the most is 2**63 - 1")
-    return bool(units < 2**31)
+    return bool(product(sizes) < 2**31)

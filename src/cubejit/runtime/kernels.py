@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -45,8 +44,7 @@ class Kernel:
     def __init__(
         self, function: Callable[..., Any], *, checked: bool = True, fast_math: bool = False
     ) -> None:
-        if not inspect.isfunction(function):
-            raise TypeError(f"cj.kernel takes a function, not a {type(function).__name__}")
+        self._helper = frontend.func(function)  # remembers the source text as it is now
         functools.update_wrapper(self, function)
         self.function = function
         self.checked = checked
@@ -124,10 +122,11 @@ class Kernel:
         )
 
     def _trace(self, target: Target, grid: Grid, arguments: Arguments) -> Program:
+        grid.check_limits(target)
         program = Program(self.__name__, grid.form, self.fast_math, arguments.declare())
         with frontend.deep_recursion():
             frontend.trace_kernel(
-                self.function, arguments.bind, program, target, checked=self.checked, real=arguments.real
+                self._helper, arguments.bind, program, target, checked=self.checked, real=arguments.real
             )
             passes.check_limits(program, target)
             passes.check_barriers(program)

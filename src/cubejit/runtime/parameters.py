@@ -13,7 +13,7 @@ from cubejit import frontend, lang
 from cubejit.device.tape import Int, Ref, Word, greatest
 from cubejit.errors import LaunchError
 from cubejit.ir import Buffer, DType, Parameter, Value, dtypes
-from cubejit.runtime.operands import Operand
+from cubejit.runtime.operands import Operand, product
 
 WIDE_ACCESS = 16  # bytes
 _I32, _I64 = dtypes.i32.limits, dtypes.i64.limits
@@ -66,8 +66,16 @@ class ArrayArgument:
             for axis, stride in enumerate(operand.strides)
         ]
         self._align = WIDE_ACCESS if aligned else operand.dtype.size
-        self._small = small
-        self.key: Hashable = (operand.dtype, self._align, small, *self._shape, *self._strides, tuple(lanes))
+        self._small, self._contiguous = small, self._is_contiguous()
+        self.key: Hashable = (
+            operand.dtype,
+            self._align,
+            small,
+            self._contiguous,
+            *self._shape,
+            *self._strides,
+            tuple(lanes),
+        )
 
     def declare(self) -> list[Buffer | Parameter]:
         name = self.operand.name
@@ -79,6 +87,7 @@ class ArrayArgument:
             for what, numbers in (("shape", self._shape), ("strides", self._strides))
         )
         self.buffer = Buffer(name, self.operand.dtype, "global", self._align, shape, strides, self._small)
+        self.buffer.contiguous = self._contiguous
         return [self.buffer, *(number for number in shape + strides if isinstance(number, Parameter))]
 
     def traced(self) -> Any:
@@ -98,6 +107,10 @@ class ArrayArgument:
         for size, stride in zip(operand.shape, operand.strides, strict=True):
             largest = greatest(greatest(largest, size), 1 if stride == 1 else greatest(stride, -stride))
         return bool(largest <= _I32[1])
+
+    def _is_contiguous(self) -> bool:
+        shape, strides = self.operand.shape, self.operand.strides
+        return all(stride == product(shape[axis + 1 :]) for axis, stride in reversed([*enumerate(strides)]))
 
     def _size_multiple(self, axis: int) -> int:
         return max(self._lanes, default=1) if axis == len(self.operand.shape) - 1 else 1

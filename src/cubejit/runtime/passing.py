@@ -6,17 +6,13 @@ import types
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from cubejit.frontend import COMPILE_TIME
 from cubejit.ir import DType, dtypes
-
-COMPILE_TIME = "compile-time"
-_T = TypeVar("_T")
-# `n: cj.Const[int]` makes `n` a plain Python value in the kernel, which is compiled for each one.
-Const: TypeAlias = Annotated[_T, COMPILE_TIME]
 
 
 @dataclass(frozen=True)
