@@ -46,7 +46,8 @@ class Simulator(HostDevice):
 
     def __init__(self, arch: int = 90, *, passes: Passes | None = None, fallbacks: bool = False) -> None:
         native = frozenset(() if fallbacks else "*")
-        target = dataclasses.replace(cuda_target(arch, backend="sim"), native=native)
+        gpu = cuda_target(arch, backend="sim")
+        target = dataclasses.replace(gpu, native=native, features=gpu.features | {"always_checked"})
         super().__init__(target.name, _Compiler(target, passes))
         self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()
         self._traffic: Traffic | None = None

@@ -43,7 +43,7 @@ class Interpreter:
         failures: list[KernelError],
     ) -> None:
         """`given` has the constants and parameters. The first failed check goes into `failures`."""
-        self._flow, self._memory, self._order, self._failures = flow, memory, order, failures
+        self._flow = flow
         self._batch: Batch = order.batch
         self._registers = dict(given)
         self._scheduler = Scheduler(self._batch)
@@ -68,7 +68,7 @@ class Interpreter:
             ops.SHUFFLE: partial(planes.shuffle, self._batch),
             ops.PLANE_REDUCE: partial(planes.reduce, self._batch),
             ops.PLANE_SCAN: partial(planes.scan, self._batch),
-            ops.CHECK: self._check,
+            ops.CHECK: partial(_check, failures, self._batch),
             ops.PRINT: _print,
         }
 
@@ -152,13 +152,6 @@ class Interpreter:
         cubes = self._batch.cube[units]
         return np.take(np.bincount(cubes) == self._batch.grid.cube_units, cubes)
 
-    def _check(self, op: Op, units: Units, ok: Data, *shown: Data) -> None:
-        if not self._failures and not ok.all():
-            item = int(ok.argmin())
-            error = reports.failure(op, [_words(spread(data, units))[item] for data in shown])
-            error.add_note(f"In {self._batch.describe(units[item])}.")
-            self._failures.append(error)
-
     def _deadlock(self) -> DeadlockError:
         batch, parked = self._batch, self._scheduler.parked
         if loop := self._last_loop:
@@ -202,6 +195,14 @@ def _where_allowed(
         if result is not None:
             result[..., predicate] = found
     return result
+
+
+def _check(failures: list[KernelError], batch: Batch, op: Op, units: Units, ok: Data, *shown: Data) -> None:
+    if not failures and not ok.all():
+        item = int(ok.argmin())
+        error = reports.failure(op, [_words(spread(data, units))[item] for data in shown])
+        error.add_note(f"In {batch.describe(units[item])}.")
+        failures.append(error)
 
 
 def _print(op: Op, units: Units, *shown: Data) -> None:

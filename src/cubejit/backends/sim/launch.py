@@ -1,5 +1,7 @@
 """A launch: batch after batch of cubes, on the arguments' own memory."""
 
+import linecache
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +17,7 @@ from cubejit.backends.sim.ordering import Ordering
 from cubejit.backends.sim.traffic import Traffic
 from cubejit.backends.sim.unwritten import Allocation
 from cubejit.errors import KernelError
-from cubejit.ir import Buffer, Parameter, Program, ops
+from cubejit.ir import Buffer, Op, Parameter, Program, ops
 from cubejit.targets import Target
 
 # A batch is large enough to hide NumPy's cost per call, and small enough to stay in the processor's cache.
@@ -31,7 +33,7 @@ class Simulation:
         self._program, self._target = program, target
         self._flow = Flow(program)
         self._written = passes.written_buffers(program)
-        self._declared = list(dict.fromkeys(op.attr for op in program.body.walk() if op.code is ops.DECLARE))
+        self._declared = {op.attr: _variable_name(op) for op in program.body.walk() if op.code is ops.DECLARE}
         self._shared_offsets = passes.pack_shared(program).offsets
 
     def run(
@@ -45,7 +47,7 @@ class Simulation:
         grid = Grid(self._program.grid, counts, self._target.plane_dim)
         cubes = self._cubes_per_batch(grid)
         order = Ordering(grid, cubes * grid.cube_units)
-        buffers = [param for param in self._program.params if isinstance(param, Buffer)] + self._declared
+        buffers = [param for param in self._program.params if isinstance(param, Buffer)] + [*self._declared]
         layouts = [self._layout(buffer, values) for buffer in buffers]
         memory = Memory(layouts, self._written, allocations, order, traffic)
         failures: list[KernelError] = []
@@ -67,7 +69,7 @@ class Simulation:
     def _layout(self, buffer: Buffer, values: dict[Any, Any]) -> Layout:
         address = values[buffer] if buffer.space == "global" else self._shared_offsets.get(buffer, 0)
         shape, strides = ([values.get(n, n) for n in numbers] for numbers in (buffer.shape, buffer.strides))
-        return Layout(buffer, address, shape, strides)
+        return Layout(buffer, self._declared.get(buffer, buffer.name), address, shape, strides)
 
     def _cubes_per_batch(self, grid: Grid) -> int:
         cube_bytes = grid.cube_units * (1 + self._flow.register_bytes())
@@ -77,3 +79,9 @@ class Simulation:
         cubes = min(_BATCH_UNITS // grid.cube_units, _BATCH_BYTES // cube_bytes)
         # Cubes that a GPU would hold at once may wait for each other.
         return max(cubes, self._target.processors if self._flow.polling else 1)
+
+
+def _variable_name(declaration: Op) -> str:
+    """What reports call a shared or local array: `tile`, if its line starts with `tile =`."""
+    assigned = re.match(r"\s*([\w.]+) *= ", linecache.getline(*declaration.line))
+    return assigned[1] if assigned else str(declaration.attr.space)

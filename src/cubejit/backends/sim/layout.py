@@ -16,8 +16,11 @@ Offsets = NDArray[np.int64]
 class Layout:
     """A buffer in one launch: its address in its memory space, and the offsets at which it has elements."""
 
-    def __init__(self, buffer: Buffer, address: int, shape: Sequence[int], strides: Sequence[int]) -> None:
+    def __init__(
+        self, buffer: Buffer, name: str, address: int, shape: Sequence[int], strides: Sequence[int]
+    ) -> None:
         self.buffer, self.address, self.shape, self._strides = buffer, address, tuple(shape), strides
+        self.name = name
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
         self.least = sum(reach for reach in reaches if reach < 0)
         self.length = 1 + sum(map(abs, reaches)) if all(shape) else 0  # from the least offset to the greatest
@@ -51,4 +54,4 @@ class Layout:
             steps = min(place // step, self.shape[axis] - 1)
             place -= steps * step
             index[axis] = steps if self._strides[axis] > 0 else self.shape[axis] - 1 - steps
-        return f"{self.buffer.name}[{spell(index).strip('()') or '()'}]"
+        return f"{self.name}[{spell(index).strip('()') or '()'}]"

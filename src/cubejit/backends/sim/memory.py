@@ -184,7 +184,7 @@ class Memory:
     def _locate(self, op: Op, units: Units, offsets: Data, lanes: int, align: int) -> _Touch:
         """Checks that each unit may touch `lanes` elements from its offset on."""
         window = self._windows[op.attr.buffer]
-        layout, name, size = window.layout, op.attr.buffer.name, op.attr.buffer.dtype.size
+        layout, name, size = window.layout, window.layout.name, op.attr.buffer.dtype.size
         offsets = spread(offsets.astype(np.int64, copy=False), units)
         places = offsets - layout.least if layout.least else offsets
         owners = units
