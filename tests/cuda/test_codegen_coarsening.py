@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 import cubejit as cj
-from cubejit import passes
-from cubejit.backends.cpp import plan_grid
+from cubejit.backends.cpp import prepare
 from cubejit.backends.sim import Simulator
 from cubejit.ir import Builder, Region, dtypes, ops
 from cubejit.ir.verifier import verify
@@ -24,8 +23,7 @@ def simulated(shape, plans):
     """A simulator that coarsens as for a GPU of one processor, and runs only the threads that it would."""
 
     def coarsened(program, target):
-        passes.lower(program, target)
-        plan = plan_grid(program, dataclasses.replace(target, processors=1), (1 << 20,) * 3).coarsening
+        plan = prepare(program, dataclasses.replace(target, processors=1), (1 << 20,) * 3).coarsening
         plans.append(plan)
         b = Builder(Region(), program.body.ops[-1].line)
         thread = b.value(ops.POSITION, dtype=dtypes.i64, attr=plan.axis)
@@ -35,7 +33,6 @@ def simulated(shape, plans):
         b.op(ops.IF, launched, regions=[program.body, idle])
         b.op(ops.YIELD)
         program.body = b.region
-        passes.narrow(program)
         verify(program)
 
     return Simulator(passes=coarsened)
@@ -165,6 +162,22 @@ def test_a_uniform_loop_in_small_and_large_grids(run, rows):
     a, b, out = numbers(rows, 3), numbers(3, 64)[:, :63], np.zeros((rows, 64), np.float32)[:, :63]
     run(matmul, out.shape, a, b, out)
     np.testing.assert_array_equal(out, a @ b)
+
+
+def test_short_loops_are_written_out(run):
+    @cj.kernel
+    def correlate(x, weights, out):
+        i, j = cj.position()
+        total = 0.0
+        for down in range(3):
+            for across in range(2):
+                total += x[i + down, j + across] * weights[down, across]
+        out[i, j] = total
+
+    x, weights, out = numbers(42, 33), numbers(3, 2), numbers(40, 32)
+    run(correlate, out.shape, x, weights, out)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 2))
+    np.testing.assert_array_equal(out, (windows * weights).sum(axis=(2, 3)))
 
 
 def test_a_loop_that_units_leave_apart_keeps_a_thread_for_each(run):

@@ -26,6 +26,8 @@ _ROW_SPACING = 8
 _ALONE = frozenset({ops.DECLARE, ops.FENCE, ops.PRINT})
 _PARTIAL = frozenset({ops.QUOTIENT, ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT})
 
+RARE = "rare"  # the attr of a LOOP that only finishes what faster code left, and is not worth unrolling
+
 Lanes = Sequence[Value]
 
 
@@ -84,34 +86,45 @@ def _needs_own_thread(op: Op) -> bool:
     return ordered or op.code in _ALONE or any(value.lanes > 1 for value in (*op.args, *op.results))
 
 
-def _checked_in(region: Region) -> dict[Value, None]:
+def checked_in(region: Region) -> dict[Value, None]:
     """The conditions that must all hold for a unit to pass the region's own checks."""
     reports = [op.regions[0] for op in region.ops if op.code is ops.IF and is_cold(op.regions[0])]
     conditions = [op.args[0] for cold in reports for op in cold.ops if op.code is ops.CHECK]
+    inside = {op for cold in reports for op in cold.ops}
     found: dict[Value, None] = {}
     while conditions:
-        if (condition := conditions.pop()) not in found:
+        condition = conditions.pop()
+        if condition not in found and condition.op not in inside and constant_of(condition) is None:
             found[condition] = None
             if condition.op and condition.op.code is ops.AND:
                 conditions += condition.op.args
     return found
 
 
+def is_index_arithmetic(op: Op) -> bool:
+    """Whether an operation is cheap and harmless enough for a guard to run ahead of its place."""
+    if op.code.effect != "none" or op.result.dtype.is_float:
+        return False
+    return op.code not in _PARTIAL or constant_of(op.args[1]) is not None
+
+
 def _same(lanes: Lanes) -> bool:
     return all(lane is lanes[0] for lane in lanes)
 
 
-def _copy(builder: Builder, op: Op, find: Callable[[Value], Value], made: dict[Value, Value]) -> list[Value]:
+def copy_op(
+    builder: Builder, op: Op, find: Callable[[Value], Value], made: dict[Value, Value]
+) -> list[Value]:
     """Appends a copy of an operation. `made` has the copies so far, and `find` gives any other value's."""
     copy = Op(op.code, [made.get(arg) or find(arg) for arg in op.args], [], op.line, op.attr)
     builder.region.ops.append(copy)
     for region in op.regions:
-        copy.regions.append(Region(args=[Value(arg.dtype) for arg in region.args]))
+        copy.regions.append(Region(args=[Value(arg.dtype, arg.lanes) for arg in region.args]))
         made.update(zip(region.args, copy.regions[-1].args, strict=True))
         with builder.inside(copy.regions[-1]):
             for inner in region.ops:
-                _copy(builder, inner, find, made)
-    made.update((result, copy.add_result(result.dtype)) for result in op.results)
+                copy_op(builder, inner, find, made)
+    made.update((result, copy.add_result(result.dtype, result.lanes)) for result in op.results)
     return copy.results
 
 
@@ -191,12 +204,12 @@ class _Jam:
             made = dict.fromkeys(self._positions, unit)
             for op in self.program.body.ops[:-1]:
                 if not any(result in made for result in op.results):
-                    _copy(outer, op, lambda value: value, made)
+                    copy_op(outer, op, lambda value: value, made)
             following = outer.apply(ops.ADD, unit, outer.const(plan.spacing, i64))
             mine = outer.apply(ops.AND, self._coarse, outer.apply(ops.LE, following, self._units[-1]))
             again = outer.apply(ops.AND, mine, outer.apply(ops.LT, following, self._extent))
             outer.op(ops.REPEAT, again, following)
-        outer.op(ops.LOOP, self._first, regions=[body])
+        outer.op(ops.LOOP, self._first, attr=RARE, regions=[body])
         outer.op(ops.YIELD)
         return outer.region
 
@@ -236,9 +249,8 @@ class _Jam:
         self._lanes[comparison.result] = [first] * self.plan.count
 
     def _is_early(self, op: Op) -> bool:
-        if op.code.effect != "none" or op.result.dtype.is_float or not self._late.isdisjoint(op.args):
-            return False
-        return op.code not in _PARTIAL or constant_of(op.args[1]) is not None or op in self._unconditional
+        harmless = is_index_arithmetic(op) or (op.code in _PARTIAL and op in self._unconditional)
+        return harmless and self._late.isdisjoint(op.args)
 
     # The lanes, side by side. `path` is true whenever the code runs, as far as the guard can tell.
 
@@ -247,7 +259,7 @@ class _Jam:
 
     def _region(self, region: Region, path: Value) -> list[Lanes]:
         """Appends all but the terminator, and gives that one's operands."""
-        assumed, checked = len(self._assumed), _checked_in(region)
+        assumed, checked = len(self._assumed), checked_in(region)
         for condition in filter(self._lanes.get, checked):
             self._assume(condition, path)
         for op in region.ops[:-1]:
@@ -285,7 +297,7 @@ class _Jam:
             self.scalar_stores += sum(inner.code is ops.STORE for inner in inside)
             self.diverges |= any(inner.code is ops.LOOP for inner in inside)
         copies = [
-            _copy(builder, op, lambda value, k=k: self._of(value)[k], {})  # type: ignore[misc]
+            copy_op(builder, op, lambda value, k=k: self._of(value)[k], {})  # type: ignore[misc]
             for k in range(1 if once else self.plan.count)
         ]
         for result, lanes in zip(op.results, zip(*copies, strict=True), strict=True):

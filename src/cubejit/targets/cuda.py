@@ -29,8 +29,8 @@ _MATH = (
 
 # What each architecture adds to the native operations of those before it.
 _NATIVE_SINCE = {
-    70: (*_MATH, "cast.f16"),
-    80: ("cast.bf16", "plane_reduce.i32", "plane_reduce.u32"),
+    70: (*_MATH, "cast.f16", "cast.bf16"),
+    80: ("plane_reduce.i32", "plane_reduce.u32"),
     89: ("cast.e4m3", "cast.e5m2", "saturating_cast.e4m3", "saturating_cast.e5m2"),
 }
 

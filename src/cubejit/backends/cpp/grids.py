@@ -5,11 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cubejit import passes
 from cubejit.device.tape import Int, least
-from cubejit.ir import Cubes, Op, Program, ops
-from cubejit.passes.coarsen import Coarsening, coarsen
-from cubejit.targets import Target
+from cubejit.ir import Cubes, Op, ops
+from cubejit.passes.coarsen import Coarsening
 
 Triple = tuple[int, int, int]
 Arrangement = tuple[Sequence[Int], Sequence[Int], Sequence[Int]]
@@ -159,13 +157,3 @@ class OverGrid(Grid):
 
 def _div_ceil(a: Int, b: Int) -> Int:
     return (a + (b - 1)) // b
-
-
-def plan_grid(program: Program, target: Target, max_counts: Triple) -> Grid:
-    """Chooses how a lowered program's units become threads. It may change the program to suit."""
-    if isinstance(program.grid, Cubes):
-        return CubeGrid(max_counts, program.grid)
-    lane_axis = passes.lane_axis(program)
-    axes = tuple(sorted(range(program.grid.rank), key=lambda axis: abs(axis - lane_axis)))
-    coarsening = coarsen(program, target, axes)
-    return OverGrid(max_counts, axes, program.grid.small, coarsening, target.processors)

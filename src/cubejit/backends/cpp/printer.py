@@ -11,6 +11,7 @@ from cubejit.backends.cpp.types import TYPEDEFS, literal, to_bits, type_name
 from cubejit.backends.cpp.writer import Writer
 from cubejit.device import reports
 from cubejit.ir import Buffer, Op, Program, Region, Value, ops
+from cubejit.passes.coarsen import RARE
 from cubejit.targets import Target
 
 ENTRY = "cubejit_kernel"
@@ -123,6 +124,8 @@ class _Printer:
             out.declare(result)
         if splits := self.planes.splits(op, body.ops[-1].args[0]):
             mask = self.planes.new_mask(mask)
+        if op.attr is RARE:
+            out.line("#pragma unroll 1")
         with out.block("while (true)"):
             for arg, variable in zip(body.args, carried, strict=True):
                 out.define(arg, out.lanes[variable])

@@ -56,8 +56,6 @@ class _Function:
                 return [self._ptx("st", self._order(acquire=False), f"b{bits} [%1], %2", value)]
             case "compare_exchange":
                 return [self._atom(f"cas.b{bits}", to_bits("expected", dtype), value)]
-            case "swap" if bits == 16:
-                return self._loop("value")
             case "swap" | "and" | "or" | "xor":
                 return [self._atom(f"{'exch' if kind == 'swap' else kind}.b{bits}", value)]
             case "add" | "sub" if dtype.is_integer:
@@ -85,17 +83,14 @@ class _Function:
         if dtype.is_storage:
             widen, narrow, wide = f"{dtype}_to_f32({{}})", f"f32_to_{dtype}({{}})", "f32"
         seen, operand = widen.format(from_bits("old", dtype)), widen.format("value")
-        return self._loop(narrow.format(_UPDATES[self.atomic.kind]), f"{wide} seen = {seen}, x = {operand};")
-
-    def _loop(self, update: str, *preparation: str) -> list[str]:
-        B = f"u{self.dtype.bits}"
+        update = to_bits(narrow.format(_UPDATES[self.atomic.kind]), dtype)
         return [
             self._load("relaxed"),
             "while (true) {",
-            *preparation,
-            f"{B} before = old, after = {to_bits(f'({update})', self.dtype)};",
+            f"{wide} seen = {seen}, x = {operand};",
+            f"u{dtype.bits} before = old, after = {update};",
             *(["if (after == before) break;"] if self.atomic.order == "relaxed" else []),
-            self._atom(f"cas.b{self.dtype.bits}", "before", "after"),
+            self._atom(f"cas.b{dtype.bits}", "before", "after"),
             "if (old == before) break;",
             "}",
         ]

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from cubejit import passes
-from cubejit.backends.cpp import ENTRY, Grid, plan_grid, print_kernel
+from cubejit.backends.cpp import ENTRY, Grid, prepare, print_kernel
 from cubejit.backends.cuda.dialect import cuda_dialect
 from cubejit.device.backend import Compiler, Source
 from cubejit.device.tape import Int
@@ -47,9 +47,7 @@ class CudaCompiler(Compiler):
 
     def generate(self, program: Program) -> CudaSource:
         dialect = cuda_dialect(self._arch, program.fast_math)
-        passes.lower(program, self.target)
-        grid = plan_grid(program, self.target, dialect.max_cube_counts)
-        passes.narrow(program)
+        grid = prepare(program, self.target, dialect.max_cube_counts)
         text = print_kernel(program, self.target, grid, dialect)
         flags = [f"--gpu-architecture=sm_{self._arch}", "--minimal", "--no-cache", "--disable-warnings"]
         if program.fast_math:

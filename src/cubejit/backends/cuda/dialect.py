@@ -38,6 +38,7 @@ _HELPERS = dict(
         _instruction("clamp_to_e4m3", "cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1", "u16", "f32"),
         _instruction("clamp_to_e5m2", "cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1", "u16", "f32"),
     ],
+    bf16_to_f32="__device__ __forceinline__ f32 bf16_to_f32(u32 x) { return __uint_as_float(x << 16); }",
     plane_product="""\
 __device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
   u32 product = 1;
@@ -68,7 +69,7 @@ _TEMPLATES = {
     },
     "cast.f16.f32": "f16_to_f32({0})",
     "cast.f32.f16": "f32_to_f16({0})",
-    "cast.bf16.f32": "__uint_as_float((u32){0} << 16)",
+    "cast.bf16.f32": "bf16_to_f32({0})",
     "cast.f32.bf16": "f32_to_bf16({0})",
     "cast.e4m3.f32": "f16_to_f32(e4m3_to_f16({0}))",
     "cast.e5m2.f32": "f16_to_f32({0} << 8)",
@@ -87,7 +88,14 @@ _TEMPLATES = {
     "plane_reduce.prod": "plane_product({0}, {1})",
 }
 
-_SINCE_AMPERE = {"min.f32": "min_nan({0}, {1})", "max.f32": "max_nan({0}, {1})"}
+_HELPERS_BEFORE_AMPERE = {
+    "f32_to_bf16": """\
+__device__ __forceinline__ u32 f32_to_bf16(f32 x) {
+  u32 bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}"""
+}
+_TEMPLATES_SINCE_AMPERE = {"min.f32": "min_nan({0}, {1})", "max.f32": "max_nan({0}, {1})"}
 
 
 @cache
@@ -97,8 +105,8 @@ def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
         for scope in ("cube", "cluster", "device", "system")
     }
     return Dialect(
-        templates={**_TEMPLATES, **fences, **(_SINCE_AMPERE if arch >= 80 else {})},
-        helpers=_HELPERS,
+        templates={**_TEMPLATES, **fences, **(_TEMPLATES_SINCE_AMPERE if arch >= 80 else {})},
+        helpers={**_HELPERS, **(_HELPERS_BEFORE_AMPERE if arch < 80 else {})},
         atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
         max_cube_counts=((1 << 31) - 1, 65535, 65535),
     )

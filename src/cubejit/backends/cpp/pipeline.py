@@ -1,0 +1,26 @@
+"""The passes between a trace and the printer."""
+
+from cubejit import passes
+from cubejit.backends.cpp.grids import CubeGrid, Grid, OverGrid, Triple
+from cubejit.backends.cpp.unrolling import unroll_loops, write_out_short_loops
+from cubejit.ir import Cubes, Program
+from cubejit.passes.coarsen import coarsen
+from cubejit.targets import Target
+
+
+def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
+    """Lowers a traced program for a GPU, in place, and says how its units become threads."""
+    passes.lower(program, target)
+    grid: Grid
+    if isinstance(program.grid, Cubes):
+        grid = CubeGrid(max_counts, program.grid)
+    else:
+        write_out_short_loops(program)
+        lane_axis = passes.lane_axis(program)
+        axes = tuple(sorted(range(program.grid.rank), key=lambda axis: abs(axis - lane_axis)))
+        grid = OverGrid(
+            max_counts, axes, program.grid.small, coarsen(program, target, axes), target.processors
+        )
+    passes.narrow(program)
+    unroll_loops(program)
+    return grid
