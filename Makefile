@@ -1,0 +1,42 @@
+# Each target sets up what it needs, in a virtual environment of its own. `make demo PYTHON=python3.13`
+# chooses the interpreter.
+PYTHON ?= python3
+BIN := .venv/bin
+CUDA_EXTRA := $(if $(shell command -v nvidia-smi),[cuda])
+
+.PHONY: demo test lint bench
+
+demo: .venv-demo/installed
+	.venv-demo/bin/cubejit demo
+
+test: .venv/installed
+	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/cpu_kernels.py
+	$(BIN)/python benchmarks/math_functions.py
+	$(BIN)/python benchmarks/launch.py cpu
+	$(BIN)/python benchmarks/operations.py --device cpu
+	$(BIN)/python benchmarks/simulator.py
+
+# $(call install,EXTRAS) installs the project into the environment that holds the target.
+define install
+$(PYTHON) -m venv $(@D)
+$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(1)'
+@touch $@
+endef
+
+.venv-demo/installed: pyproject.toml
+	$(call install,$(CUDA_EXTRA))
+
+.venv/installed: pyproject.toml
+	$(call install,[dev])
+
+.venv/installed-bench: .venv/installed
+	$(call install,[bench])

@@ -1,0 +1,84 @@
+"""The `cubejit` command."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+import cubejit as cj
+from cubejit.demo import WORKLOADS, measure
+
+app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"cubejit {version('cubejit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Write a kernel once, as a Python function, and run it at hardware speed on GPUs and CPUs."""
+
+
+@app.command()
+def demo(
+    device: Annotated[
+        str | None,
+        typer.Option(envvar="CUBEJIT_DEVICE", help="cpu, cuda, cuda:1, sim, ... By default, the best one."),
+    ] = None,
+) -> None:
+    """Run a few kernels, check them against NumPy, and time both."""
+    console = Console()
+    with _errors_as_messages():
+        chosen = cj.device(device) if device else cj.best_device()
+        figures = (Column(name, justify="right") for name in ("First call", "cubejit", "NumPy", "Speed-up"))
+        table = Table(
+            "Kernel",
+            "Size",
+            *figures,
+            title=f"cubejit on {chosen.name} ({chosen.target.processors} processors)",
+            caption="Every result matches NumPy's. The first call includes compiling.",
+        )
+        for name, workload in WORKLOADS.items():
+            with console.status(name):
+                result = measure(name, workload, chosen)
+            times = map(_milliseconds, (result.first_call, result.ours, result.numpy))
+            table.add_row(name, result.size, *times, f"{result.numpy / result.ours:,.1f}x")
+    console.print(table)
+
+
+@app.command()
+def devices() -> None:
+    """List the devices, best first, and what the missing ones need."""
+    table = Table("Device", "Target", "Status")
+    with _errors_as_messages():
+        for name, found in cj.devices().items():
+            if isinstance(found, cj.Error):
+                table.add_row(name, "", Text(str(found), style="yellow"))
+            else:
+                target = found.target
+                limits = f"{target.processors} processors, {target.shared_bytes >> 10} KiB shared per cube"
+                table.add_row(name, target.name, Text(f"ready: {limits}", style="green"))
+    Console().print(table)
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:,.{3 if seconds < 1e-3 else 1}f} ms"
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (cj.Error, MemoryError) as error:
+        typer.echo(f"cubejit: {error}", err=True)
+        raise typer.Exit(1) from error
