@@ -4,9 +4,9 @@ Usage: python benchmarks/accuracy.py [--device cpu --device cuda ...] [--samples
 """
 
 import argparse
-import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +27,10 @@ def present_devices() -> list[str]:
     return ["cpu", "sim", "cuda"]
 
 
-def reference(name: str, dtype: type, samples: int) -> tuple[list[np.ndarray], np.ndarray]:
-    operands = CASES[name].arguments(dtype, samples, seed=1)
-    return operands, CASES[name].exact(*operands)
+def references(name: str, samples: int) -> list[tuple[list[np.ndarray], np.ndarray]]:
+    """For each type, operands and their exact results."""
+    drawn = [CASES[name].arguments(dtype, samples, seed=1) for dtype in TYPES.values()]
+    return [(operands, CASES[name].exact(*operands)) for operands in drawn]
 
 
 def worst_error(device: str, name: str, operands: list[np.ndarray], exact: np.ndarray) -> float:
@@ -44,12 +45,12 @@ def main() -> None:
     options = parser.parse_args()
     devices = options.device or present_devices()
 
-    def row(name: str) -> list[float]:
-        references = [reference(name, dtype, options.samples) for dtype in TYPES.values()]
-        return [worst_error(device, name, *known) for device, known in itertools.product(devices, references)]
-
     with ThreadPoolExecutor() as pool:
-        rows = dict(zip(CASES, pool.map(row, CASES), strict=True))
+        known = pool.map(partial(references, samples=options.samples), CASES)
+        rows = {
+            name: [worst_error(device, name, *typed) for device in devices for typed in both]
+            for name, both in zip(CASES, known, strict=True)
+        }
     print("| Function |", " | ".join(f"{device} {dtype}" for device in devices for dtype in TYPES), "|")
     print("|---|" + "--:|" * len(devices) * len(TYPES))
     for name, errors in rows.items():

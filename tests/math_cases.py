@@ -68,10 +68,12 @@ def angles(rng, dtype, count):
 
 
 def pairs(rng, dtype, count):
-    """Unrelated numbers, and numbers of like size."""
+    """Unrelated numbers, numbers of like size, and two at the same end of the range."""
     x = spread(rng, dtype, count // 2)
     y = np.concatenate([rng.permutation(x), x * rng.uniform(-4, 4, len(x))], dtype=dtype)
-    return np.tile(x, 2), y
+    info = np.finfo(dtype)
+    ends = rng.uniform(-1, 1, (2, count // 4)) * rng.choice([info.smallest_normal / 2, info.max], count // 4)
+    return np.concatenate([x, x, ends[0]], dtype=dtype), np.concatenate([y, ends[1]], dtype=dtype)
 
 
 def powers(rng, dtype, count):

@@ -8,6 +8,7 @@ import pytest
 from math_cases import any_bits, evaluate, special_values
 
 import cubejit as cj
+from cubejit.backends.sim import Simulator
 
 SIGNED = [cj.f16, cj.bf16, cj.e4m3, cj.e5m2, cj.e2m3, cj.e3m2, cj.e2m1]
 signed_types = pytest.mark.parametrize("dtype", SIGNED, ids=repr)
@@ -61,6 +62,14 @@ def test_every_code_widens_exactly(device, dtype, wide):
 def test_f32_rounds_to_nearest_even(device, dtype):
     x = hard_inputs(dtype)
     assert_same_bits(evaluate(dtype, x, dtype=dtype.dtype), x.astype(dtype.dtype))
+
+
+@signed_types
+def test_a_device_with_no_conversions_of_its_own(dtype):
+    x, codes = hard_inputs(dtype), every_code(dtype)
+    with Simulator(fallbacks=True):
+        assert_same_bits(evaluate(dtype, x, dtype=dtype.dtype), x.astype(dtype.dtype))
+        assert_same_bits(evaluate(cj.f32, codes, dtype=np.float32), codes.astype(np.float32))
 
 
 @pytest.mark.parametrize("dtype", SIGNED[1:], ids=repr)

@@ -53,8 +53,8 @@ def _negative_expm1(x: Number) -> Any:
 
 
 def exp_limit(x: Number) -> float:
-    """Past this, either way, exp and exp2 are 0 or infinity."""
-    return 1.25 * FORMATS[x.dtype].bias
+    """The reach of `scaled_exp`. At its low end the scales are 0, which spares exp(-inf) a slow underflow."""
+    return 2 * FORMATS[x.dtype].bias * math.log(2)
 
 
 @fallback(ops.EXP)
@@ -65,9 +65,9 @@ def exp(x: Number) -> Any:
 
 @fallback(ops.EXP2)
 def exp2(x: Number) -> Any:
-    form, limit = FORMATS[x.dtype], exp_limit(x)
+    limit = 2 * FORMATS[x.dtype].bias
     x = at_most(at_least(x, -limit), limit)
-    rounder = form.rounder + 2 * form.bias
+    rounder = FORMATS[x.dtype].rounder + limit
     shifted = x + rounder
     return scaled_exp((x - (shifted - rounder)) * math.log(2), bits_of(shifted))
 
@@ -82,9 +82,8 @@ def expm1(x: Number) -> Any:
 
 
 def _half_exp(magnitude: Number) -> Any:
-    return scaled_exp(
-        *_reduce(at_most(magnitude, exp_limit(magnitude)), 2 * FORMATS[magnitude.dtype].bias - 1)
-    )
+    offset = 2 * FORMATS[magnitude.dtype].bias - 1
+    return scaled_exp(*_reduce(at_most(magnitude, exp_limit(magnitude)), offset))
 
 
 @fallback(ops.COSH)

@@ -1,11 +1,11 @@
-"""What the math fallbacks share: the layout of f32 and f64, and polynomials."""
+"""What the math fallbacks share: the layout of f32 and f64, rare paths and polynomials."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cubejit.frontend import Number
+from cubejit.frontend import Number, func
 from cubejit.ir import DType
 from cubejit.ir.dtypes import SIGNED, f32, f64
 from cubejit.lang.functions import fma, reinterpret, select
@@ -62,8 +62,22 @@ def at_least(x: Number, limit: float) -> Any:
     return select(x < limit, limit, x)
 
 
+@func
+def mended(usual: Number, result: Any, mend: Callable[[], Any]) -> Any:
+    """`result`, or where the operands are not `usual`, what `mend` gives. Only then does it cost time."""
+    if not usual:
+        result = mend()
+    return result
+
+
 def polynomial(x: Number, table: Mapping[DType, Sequence[float]]) -> Any:
-    return _horner(x, table[x.dtype])
+    terms = table[x.dtype]
+    if len(terms) < 8:
+        return _horner(x, terms)
+    # Pairing the terms costs one product and halves the chain of dependent operations.
+    single = len(terms) % 2
+    paired = _horner(x * x, [fma(x, terms[k + 1], terms[k]) for k in range(single, len(terms), 2)])
+    return fma(paired, x, terms[0]) if single else paired
 
 
 def _horner(x: Number, coefficients: Sequence[Any]) -> Any:

@@ -3,28 +3,40 @@
 import math
 from typing import Any
 
-from cubejit.frontend import Number, current, fallback
+from cubejit.frontend import Number, fallback
 from cubejit.ir import ops
 from cubejit.ir.dtypes import i32
 from cubejit.lang.fallbacks.coefficients import LN2, LOG, LONG_LOG, TWELFTH
 from cubejit.lang.fallbacks.exponentials import LOG2_E, exp_limit, nearest_exponent, scaled_exp
-from cubejit.lang.fallbacks.floats import FORMATS, at_least, bits_of, from_bits, polynomial, power_of_two
+from cubejit.lang.fallbacks.floats import (
+    FORMATS,
+    at_least,
+    bits_of,
+    from_bits,
+    mended,
+    polynomial,
+    power_of_two,
+)
 from cubejit.lang.functions import copysign, floor, fma, select, sqrt
 
 
+def _exponent(x: Number) -> Any:
+    """n, as an integer, for a positive normal number."""
+    return (bits_of(x) - bits_of(x.dtype(math.sqrt(0.5)))) >> FORMATS[x.dtype].mantissa
+
+
 def _split_normal(x: Number) -> tuple[Any, Any]:
-    """n, as an integer, and m - 1, for a positive normal number."""
-    bits, mantissa = bits_of(x), FORMATS[x.dtype].mantissa
-    n = (bits - bits_of(x.dtype(math.sqrt(0.5)))) >> mantissa
-    return n, from_bits(bits - (n << mantissa)) - 1
+    """n, as a float, and m - 1, for a positive normal number."""
+    n = _exponent(x)
+    m = from_bits(bits_of(x) - (n << FORMATS[x.dtype].mantissa))
+    return x.dtype(i32(n)), m - 1  # few vector units convert from 64 bits
 
 
 def _split(x: Number) -> tuple[Any, Any]:
-    """n, as a float, and m - 1, for any positive number."""
+    """The same for any positive number."""
     subnormal = x < FORMATS[x.dtype].least_normal
     n, f = _split_normal(select(subnormal, x * 2.0**64, x))
-    exponent = x.dtype(i32(n))  # few vector units convert from 64 bits
-    return select(subnormal, exponent - 64, exponent), f
+    return select(subnormal, n - 64, n), f
 
 
 def _small_log1p(f: Number) -> Any:
@@ -36,8 +48,6 @@ def _small_log1p(f: Number) -> Any:
 
 def _with_edges(x: Number, logarithm: Number) -> Any:
     """Completes a logarithm that is right for positive finite x."""
-    if current().program.fast_math:
-        return logarithm
     outside = select(x == 0, x.dtype(-math.inf), math.nan)
     return select(x > 0, select(x < math.inf, logarithm, x), outside)
 
@@ -59,11 +69,10 @@ def _log1p(x: Number, doubled: Number | None = None) -> Any:
     total = x + 1
     n, f = _split_normal(total)
     # What the sum rounded away comes back, scaled as m was.
-    f = fma(x - (total - 1), power_of_two(at_least(FORMATS[x.dtype].bias - n, 0)), f)
-    exponent = x.dtype(i32(n))
+    f = fma(x - (total - 1), power_of_two(at_least(FORMATS[x.dtype].bias - _exponent(total), 0)), f)
     if doubled is not None:
-        exponent = select(doubled, exponent + 1, exponent)
-    return _with_edges(total, fma(exponent, math.log(2), _small_log1p(f)))
+        n = select(doubled, n + 1, n)
+    return _with_edges(total, fma(n, math.log(2), _small_log1p(f)))
 
 
 @fallback(ops.LOG1P)
@@ -119,16 +128,20 @@ def _long_log(x: Number) -> tuple[Any, Any]:
 
 @fallback(ops.POW)
 def power(x: Number, y: Number) -> Any:
-    magnitude = abs(x)
-    high, low = _long_log(magnitude)
-    rough = y * select(magnitude < math.inf, select(x == 0, -math.inf, high + low), magnitude)
-    n, twice_biased = nearest_exponent(rough, 2 * FORMATS[x.dtype].bias)
+    high, low = _long_log(abs(x))
+    logarithm = high + low
+    n, twice_biased = nearest_exponent(y * logarithm, 2 * FORMATS[x.dtype].bias)
     ln2, ln2_low = LN2[x.dtype]
     result = scaled_exp(fma(y, high, n * -ln2) + fma(y, low, n * -ln2_low), twice_biased)
-    result = select(abs(rough) > exp_limit(x), select(rough > 0, x.dtype(math.inf), 0), result)
-    result = select((y == 0) | (magnitude == 1), 1, result)
+    usual = (x > 0) & (x < math.inf) & (abs(y * logarithm) <= exp_limit(x))
+    return mended(usual, result, lambda: _special_power(x, y, logarithm, result))
 
+
+def _special_power(x: Number, y: Number, logarithm: Number, result: Number) -> Any:
+    """C99's special cases, given log|x| and |x|^y as they come out where both are finite and in range."""
+    growth = y * _with_edges(abs(x), logarithm)
+    result = select(abs(growth) <= exp_limit(x), result, at_least(growth * math.inf, 0))
+    result = select((y == 0) | (abs(x) == 1), 1, result)
     whole, half = floor(y) == y, y * 0.5
     result = select(whole & (floor(half) != half), copysign(result, x), result)
-    undefined = ~whole & (x < 0) & (x > -math.inf)
-    return select(undefined, math.nan, result)
+    return select(~whole & (x < 0) & (x > -math.inf), math.nan, result)

@@ -3,18 +3,18 @@
 import math
 from typing import Any
 
-from cubejit.frontend import Number, current, fallback, func
+from cubejit.frontend import Number, current, fallback
 from cubejit.ir import ops
 from cubejit.ir.dtypes import SIGNED, f32, f64, unsigned
 from cubejit.lang.fallbacks.coefficients import ASIN, ATAN, COS, HALF_PI, SIN, TWO_OVER_PI, TWO_OVER_PI_BITS
-from cubejit.lang.fallbacks.floats import FORMATS, bits_of, from_bits, odd_polynomial, polynomial
+from cubejit.lang.fallbacks.floats import FORMATS, bits_of, from_bits, mended, odd_polynomial, polynomial
 from cubejit.lang.functions import copysign, fma, mul_hi, reinterpret, select, sqrt
 
 # From 2 to this power on, three parts of pi / 2 are too few, or the nearest multiple is missed by too much.
 _HUGE_EXPONENT = {f32: 18, f64: 40}
 
 
-def _reduce(x: Number) -> tuple[Any, Any]:
+def _reduce(x: Number) -> Any:
     """For x >= 0, r and n with x = n pi / 2 + r and |r| <= 0.8. Only the last two bits of n count."""
     rounder = FORMATS[x.dtype].rounder
     shifted = fma(x, 2 / math.pi, rounder)
@@ -23,15 +23,7 @@ def _reduce(x: Number) -> tuple[Any, Any]:
         r = fma(n, -part, r)
     if current().program.fast_math:
         return r, bits_of(shifted)
-    reduced: tuple[Any, Any] = _unless_huge(x, r, bits_of(shifted))
-    return reduced
-
-
-@func
-def _unless_huge(x: Number, r: Number, n: Number) -> tuple[Number, Number]:
-    if x >= 2.0 ** _HUGE_EXPONENT[x.dtype]:
-        r, n = _reduce_huge(x)
-    return r, n
+    return mended(x < 2.0 ** _HUGE_EXPONENT[x.dtype], (r, bits_of(shifted)), lambda: _reduce_huge(x))
 
 
 def _window_of_two_over_pi(x: Number) -> list[Any]:
