@@ -1,26 +1,28 @@
 """All that a function can read at compile time, and whether any of it has changed."""
 
+import array
 import collections
-import dis
-import enum
 import functools
 import operator
 import struct
-from collections.abc import Callable, Hashable, Iterator
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from collections.abc import Callable, Hashable
+from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cubejit.errors import CompileError, Line
 from cubejit.frontend import objects
+from cubejit.frontend.bytecode import names_in
 from cubejit.frontend.functions import is_helper
-from cubejit.frontend.origins import is_frozen
+from cubejit.frontend.objects import UNBOUND, has_own_state
+from cubejit.frontend.origins import is_frozen, is_installed
 from cubejit.frontend.values import Number
 from cubejit.ir import DType
 
 _PLAIN = frozenset({int, bool, str, bytes, type(None), DType})
-_MISSING = objects.UNBOUND
+_WRAPPERS = (MethodType, property, staticmethod, classmethod, functools.partial, functools.cached_property)
+_WRAPPED = ("__self__", "__func__", "fget", "fset", "func", "args", "keywords")
 
 
 class Captures:
@@ -36,12 +38,15 @@ class Captures:
 
     @functools.cached_property
     def unchanged(self) -> Callable[[], bool]:
-        test = " and ".join(self._walk.guards) or "True"
-        text = f"def unchanged():\n try: return {test}\n except (LookupError, ValueError, AttributeError): return False"
-        namespace = {"is_": operator.is_, "chain": _keys_and_values, "attributes": objects.attributes}
-        namespace.update(self._walk.operands)
-        exec(text, namespace)
-        return namespace["unchanged"]  # type: ignore[return-value]
+        names = {"is_": operator.is_, "entries": _entries, "attributes": objects.attributes}
+        names |= self._walk.operands
+        exec(
+            "def unchanged():\n"
+            f" try: return {' and '.join(self._walk.guards) or True}\n"
+            " except (LookupError, ValueError, AttributeError): return False",
+            names,
+        )
+        return names["unchanged"]  # type: ignore[return-value]
 
 
 class _Fingerprint:
@@ -71,8 +76,17 @@ class _Identity:
         return isinstance(other, _Identity) and self.thing is other.thing
 
 
-def _keys_and_values(mapping: Any) -> list[Any]:
+def _entries(mapping: Any) -> list[Any]:
     return [*mapping, *mapping.values()]
+
+
+class _Attribute(NamedTuple):
+    """One that is put off until it is known whether any code mentions its name."""
+
+    name: str
+    follow: Callable[[], None]
+    line: Line | None
+    always: bool  # libraries read the attributes of instances unnamed, as `dataclasses.asdict` does
 
 
 class _Walk:
@@ -80,33 +94,40 @@ class _Walk:
         self.tokens: list[Any] = []
         self.guards: dict[str, None] = {}  # Python expressions over the names in `operands`
         self.operands: dict[str, Any] = {}
-        self.seen: dict[int, int] = {}
-        self.alive: list[Any] = []
-        self.mentioned: set[str] = set()  # the attribute names in all the code that was met
-        # Attributes that count only if some code mentions them: name, what to do then.
-        self.waiting: list[tuple[str, Callable[[], None]]] = []
+        self.seen: dict[int, tuple[int, Any]] = {}
+        self.mentioned: set[str] = set()
+        self.waiting: list[_Attribute] = []
+        self.line: Line | None = None  # where the thing in hand is read
+        self.surely_read = True  # an object may well hold arrays that the kernel has no use for
         self.pending: collections.deque[tuple[Any, Line | None]] = collections.deque([(root, None)])
-        self.line: Line | None = None
         while self.pending:
             while self.pending:
                 thing, self.line = self.pending.popleft()
                 self._visit(thing)
-            waiting, self.waiting = self.waiting, []
-            for name, follow in waiting:
-                if name in self.mentioned or "getattr" in self.mentioned:
-                    follow()
-                else:
-                    self.waiting.append((name, follow))
+            self._resume(lambda attribute: attribute.name in self.mentioned)
+            if not self.pending:
+                self.surely_read = False
+                self._resume(lambda attribute: attribute.always or "getattr" in self.mentioned)
+
+    def _resume(self, is_due: Callable[[_Attribute], bool]) -> None:
+        waiting, self.waiting = self.waiting, []
+        for attribute in waiting:
+            if is_due(attribute):
+                self.line = attribute.line
+                self.tokens.append(attribute.name)
+                attribute.follow()
+            else:
+                self.waiting.append(attribute)
+
+    def _follow(self, *things: Any) -> None:
+        self.tokens.append(len(things))
+        self.pending += ((thing, self.line) for thing in things)
 
     def _guard(self, template: str, *operands: Any) -> None:
         """The operands are passed by name, so none of the user's text becomes code."""
         names = [f"_{id(operand)}" for operand in operands]
         self.operands.update(zip(names, operands, strict=True))
         self.guards[template.format(*names)] = None
-
-    def _follow(self, *things: Any) -> None:
-        self.tokens.append(len(things))
-        self.pending += ((thing, self.line) for thing in things)
 
     def _guard_items(self, items: list[Any], template: str, holder: Any) -> None:
         self._guard(f"len(now := {template}) == {len(items)} and all(map(is_, now, {{1}}))", holder, items)
@@ -122,195 +143,140 @@ class _Walk:
         elif isinstance(thing, Number):
             self.tokens.append(_Identity(thing))
         elif id(thing) in self.seen:
-            self.tokens += "again", self.seen[id(thing)]
+            self.tokens += "again", self.seen[id(thing)][0]
         else:
             if not isinstance(thing, tuple):
-                self.seen[id(thing)] = len(self.seen)
-                self.alive.append(thing)
+                self.seen[id(thing)] = len(self.seen), thing
             self._visit_object(thing)
 
     def _visit_object(self, thing: Any) -> None:
         if _is_array(thing):
-            raise CompileError(
-                f"The kernel reads an array ({type(thing).__name__}) from outside. Pass it as an argument, or "
-                "make it a tuple if it is a small table of constants.",
-                *filter(None, [self.line]),
-            )
-        if isinstance(thing, FunctionType):
+            self._visit_array(thing)
+        elif isinstance(thing, FunctionType):
             self._visit_function(thing)
         elif isinstance(thing, ModuleType | type):
             self._visit_namespace(thing)
         else:
             self._follow(type(thing))
-            self._visit_instance(thing)
+            self._visit_items(thing)
+            if has_own_state(thing):
+                self._visit_attributes(thing)
 
-    def _visit_instance(self, thing: Any) -> None:
+    def _visit_array(self, thing: Any) -> None:
+        if self.surely_read and not (self.line and is_installed(self.line.file)):
+            raise CompileError(
+                f"The kernel reads an array ({type(thing).__name__}) from outside. Pass it as an argument, "
+                "or make it a tuple if it is a small table of constants.",
+                *filter(None, [self.line]),
+            )
+        self.tokens.append(_Identity(thing))
+
+    def _visit_items(self, thing: Any) -> None:
         if isinstance(thing, tuple | frozenset):
             self._follow(*thing)
-        elif isinstance(thing, list | set | collections.deque | bytearray | memoryview) or hasattr(
-            thing, "typecode"
-        ):
-            self._guard("list({0}) == {1}" if hasattr(thing, "typecode") else "True", thing, list(thing))
-            if not hasattr(thing, "typecode"):
-                self._guard_items(list(thing), "{0}", thing)
+        elif isinstance(thing, list | set | collections.deque):
+            self._guard_items(list(thing), "{0}", thing)
             self._follow(*thing)
-        elif isinstance(thing, dict) or type(thing).__name__ == "mappingproxy":
-            self._guard_items(_keys_and_values(thing), "chain({0})", thing)
-            self._follow(*_keys_and_values(thing))
-        elif isinstance(thing, MethodType | property | staticmethod | classmethod | functools.partial):
-            names = ["__self__", "__func__", "fget", "fset", "func", "args", "keywords"]
-            self._follow(*(getattr(thing, name, None) for name in names))
-        elif not _has_own_state(thing):
-            self._visit_frozen(thing)
-        if _has_own_state(thing):
-            self._visit_attributes(thing)
-
-    def _visit_frozen(self, thing: Any) -> None:
-        """An object of a library: a builtin, a cached function, a Fraction."""
-        owner = getattr(thing, "__self__", None)
-        self._follow(None if isinstance(owner, ModuleType) else owner, getattr(thing, "__wrapped__", None))
-        by_value = isinstance(thing, Hashable) and type(thing).__eq__ is not object.__eq__
-        self.tokens.append(
-            repr(thing) if isinstance(thing, complex) else thing if by_value else _Identity(thing)
-        )
+        elif isinstance(thing, dict | MappingProxyType):
+            self._guard_items(_entries(thing), "entries({0})", thing)
+            self._follow(*_entries(thing))
+        elif isinstance(thing, bytearray | memoryview | array.array):
+            self._guard("bytes({0}) == {1}", thing, bytes(thing))
+            self._follow(bytes(thing), memoryview(thing).format)
+        elif isinstance(thing, _WRAPPERS):
+            self._follow(*(getattr(thing, name, None) for name in _WRAPPED))
+        elif isinstance(thing, int | float | complex | str):
+            self.tokens.append(repr(thing))
+        elif not has_own_state(thing):
+            # An object of a library: a builtin, a cached function, a Fraction.
+            owner = getattr(thing, "__self__", None)
+            self._follow(owner, getattr(thing, "__wrapped__", None))
+            by_value = isinstance(thing, Hashable) and type(thing).__eq__ is not object.__eq__
+            self.tokens.append(thing if by_value else _Identity(thing))
 
     def _visit_attributes(self, thing: Any) -> None:
         own = objects.attributes(thing)
-        slotted = own.keys() != getattr(thing, "__dict__", {}).keys() or not hasattr(thing, "__dict__")
+        in_dict = own.keys() == getattr(thing, "__dict__", {"": None}).keys()
         self._guard_items(
-            _keys_and_values(own), "chain(attributes({0}))" if slotted else "chain({0}.__dict__)", thing
+            _entries(own), "entries({0}.__dict__)" if in_dict else "entries(attributes({0}))", thing
         )
-        self._guard("type({0}) is {1}", thing, type(thing))
-        if isinstance(thing, int | float | str | enum.Enum):
-            self.tokens.append(repr(thing))
         for name, value in own.items():
-            self.tokens.append(name)
-            if _is_array(value):
-                # An object may well hold arrays that the kernel has no use for.
-                self._when_mentioned(name, functools.partial(self._follow, value))
-            else:
-                self._follow(value)
-
-    def _when_mentioned(self, name: str, action: Callable[[], None]) -> None:
-        line = self.line
-
-        def follow() -> None:
-            self.line = line
-            action()
-
-        self.waiting.append((name, follow))
+            self.waiting.append(_Attribute(name, functools.partial(self._follow, value), self.line, True))
 
     def _visit_namespace(self, space: Any) -> None:
         self.tokens.append(_Identity(space))
         if is_frozen(space.__module__ if isinstance(space, type) else space.__name__):
             return
-        self._follow(*getattr(space, "__bases__", ()))
+        namespace = vars(space)
         if isinstance(space, type):
-            self._guard(f"len({{0}}) == {len(vars(space))}", vars(space))
-        for name, value in list(vars(space).items()):
-            read = functools.partial(self._read_item, vars(space), name)
+            self._follow(*space.__bases__)
+        self._guard(f"len({{0}}) == {len(namespace)}", namespace)
+        for name, value in list(namespace.items()):
+            read = functools.partial(self._read_item, namespace, name)
             if not name.startswith("__"):
-                self._when_mentioned(name, read)
+                self.waiting.append(_Attribute(name, read, self.line, False))
             elif isinstance(space, type) and isinstance(value, FunctionType):
                 read()
 
     def _read_item(self, namespace: Any, name: str, attributes: tuple[str, ...] = ()) -> None:
-        value = namespace.get(name, _MISSING)
-        self._guard("{1} not in {0}" if value is _MISSING else "{0}[{1}] is {2}", namespace, name, value)
-        self.tokens.append(name)
+        value = namespace.get(name, UNBOUND)
+        self._guard("{1} not in {0}" if value is UNBOUND else "{0}[{1}] is {2}", namespace, name, value)
         self._read_attributes(value, attributes)
 
     def _read_attributes(self, value: Any, attributes: tuple[str, ...]) -> None:
         """For `config.size`, only that attribute counts, not all of `config`."""
-        if attributes and _is_plain_attribute(value, attributes[0]):
-            inner = getattr(value, attributes[0])
-            self._guard("getattr({0}, {1}) is {2}", value, attributes[0], inner)
-            self._read_attributes(inner, attributes[1:])
-        else:
-            self._follow(value)
+        for name in attributes:
+            if not _is_plain_attribute(value, name):
+                break
+            self._guard("getattr({0}, {1}) is {2}", value, name, value := getattr(value, name))
+        self._follow(value)
 
     def _visit_function(self, function: FunctionType) -> None:
         if is_helper(function):
             self.tokens.append("helper")
             self._follow(function.__wrapped__)  # type: ignore[attr-defined]
-            return
+        else:
+            self._visit_code(function)
+        for name in list(vars(function)):
+            read = functools.partial(self._read_item, vars(function), name)
+            self.waiting += [_Attribute(name, read, self.line, False)] * (not name.startswith("__"))
+
+    def _visit_code(self, function: FunctionType) -> None:
         code = function.__code__
         self.tokens += code, code.co_filename
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         if is_frozen(function.__globals__.get("__name__")):
             self._follow(*(objects.parts(cell)[0] for cell in cells.values()), function.__defaults__)
             return
+        self.line = Line(code.co_filename, code.co_firstlineno)
         self._guard("{0}.__code__ is {1}", function, code)
         for name in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, name):
                 self._guard(f"{{0}}.{name} is {{1}}", function, defaults)
             self._follow(defaults)
-        reads, mentioned = _reads(code)
-        self.mentioned |= mentioned
-        for (is_global, name, attributes), number in reads.items():
+        names = names_in(code)
+        # Libraries say `getattr` everywhere, and to follow it would walk all of them.
+        self.mentioned |= names.mentioned - {"getattr"} if is_installed(code.co_filename) else names.mentioned
+        for (is_global, name, attributes), number in names.reads.items():
             self.line = Line(code.co_filename, number)
             if is_global:
                 self._read_item(function.__globals__, name, attributes)
-            elif (value := objects.parts(cells[name])[0]) is _MISSING:
+            elif (value := objects.parts(cells[name])[0]) is UNBOUND:
                 self._guard("{0}({1})[0] is {2}", objects.parts, cells[name], value)
             else:
                 self._guard("{0}.cell_contents is {1}", cells[name], value)
                 self._read_attributes(value, attributes)
-        for name in list(vars(function)):
-            self._when_mentioned(name, functools.partial(self._read_item, vars(function), name))
 
 
 def _is_array(thing: Any) -> bool:
-    protocols = ("__dlpack__", "__cuda_array_interface__")
-    return any(hasattr(type(thing), protocol) for protocol in protocols)
-
-
-def _has_own_state(thing: Any) -> bool:
-    """Whether its attributes are the user's business."""
-    holders = (SimpleNamespace, collections.UserDict, collections.UserList, collections.ChainMap)
-    by_user = not is_frozen(type(thing).__module__) or type(thing).__name__ == "Namespace"
-    return by_user or isinstance(thing, holders) or objects.is_struct(thing)
+    return any(hasattr(type(thing), protocol) for protocol in ("__dlpack__", "__cuda_array_interface__"))
 
 
 def _is_plain_attribute(owner: Any, name: str) -> bool:
     """Whether reading the attribute runs no code and binds no method."""
     if isinstance(owner, ModuleType):
         return not is_frozen(owner.__name__) and name in vars(owner)
-    if isinstance(owner, type) or not _has_own_state(owner) or _is_array(owner):
+    if isinstance(owner, type) or not has_own_state(owner) or _is_array(owner):
         return False
-    return name in getattr(owner, "__dict__", ()) and not hasattr(
-        type(getattr(type(owner), name, None)), "__get__"
-    )
-
-
-Read = tuple[bool, str, tuple[str, ...]]  # whether the name is global, the name, the attributes read from it
-
-
-@functools.lru_cache(4096)
-def _reads(code: CodeType) -> tuple[dict[Read, int], set[str]]:
-    """What code reads from outside, each with a line, and all the attribute names that it mentions."""
-    reads: dict[Read, int] = {}
-    for read, number in _own_reads(code):
-        reads.setdefault(read, number)
-    mentioned = set(code.co_names)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            inner_reads, inner_mentioned = _reads(inner)
-            mentioned |= inner_mentioned
-            for read, number in inner_reads.items():
-                if read[0] or read[1] in code.co_freevars:
-                    reads.setdefault(read, number)
-    return reads, mentioned
-
-
-def _own_reads(code: CodeType) -> Iterator[tuple[Read, int]]:
-    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
-    for k, instruction in enumerate(instructions):
-        is_global = instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        is_free = instruction.opname.endswith("DEREF") and instruction.argval in code.co_freevars
-        if is_global or (is_free and instruction.opname.startswith("LOAD")):
-            attributes = []
-            while instructions[k := k + 1].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                attributes.append(instructions[k].argval)
-            number = instruction.positions and instruction.positions.lineno
-            yield (is_global, instruction.argval, tuple(attributes)), number or code.co_firstlineno
+    in_class = getattr(type(owner), name, None)
+    return name in getattr(owner, "__dict__", ()) and not hasattr(type(in_class), "__get__")

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import functools
 import traceback
+from collections import Counter
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any
 
 from cubejit.errors import CompileError
 from cubejit.frontend import objects, scopes
+from cubejit.frontend.bytecode import names_in
 from cubejit.frontend.joins import Join, Path, Place, Slot
 from cubejit.frontend.origins import call_chain
 from cubejit.frontend.primitives import truth
@@ -17,6 +20,7 @@ from cubejit.frontend.snapshots import ForbiddenChangeError
 from cubejit.frontend.trace import current
 from cubejit.frontend.values import Scalar, is_const
 from cubejit.ir import DType, Region, ops
+from cubejit.ir.dtypes import bool_
 
 MAX_RETRACES = 32
 
@@ -56,6 +60,9 @@ def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Plac
             if repeats:
                 paths = [*paths, Path(scope.watch(), None, trace.op(ops.YIELD))]
             trace.line = op.line
+            if isinstance(failure, ArithmeticError | ValueError | IndexError):
+                # As in `1 / count` before `count += 1`: what stopped the trace may not be a constant.
+                varying = _assigned_numbers(scope) | varying
             joined = Join(paths, scope.names, varying)
             settled = joined.form() == header.form()
             if settled and failure:
@@ -67,8 +74,8 @@ def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Plac
     else:
         raise CompileError("The form of this loop's variables is different in every iteration.")
     if repeats:
-        joined.send(paths[-1])
-    joined.send(paths[0])
+        joined.send(-1)
+    joined.send(0)
     for (key, _), plan in joined.plans.items():
         if key in scope.names and isinstance(plan, Slot):
             lesson.carried[scope.names[key]] = plan.dtype
@@ -85,6 +92,12 @@ def _likely_to_vary(scope: Scope, lesson: Lesson) -> dict[Place, DType]:
     return varying
 
 
+def _assigned_numbers(scope: Scope) -> dict[Place, DType]:
+    pieces = [root.__code__ for root in scope.roots if isinstance(root, FunctionType)]
+    assigned = {name for code in pieces for name in names_in(code).assigned}
+    return {(key, 0): bool_ for key, name in scope.names.items() if name in assigned}
+
+
 def _is_variable(thing: Any) -> bool:
     return isinstance(thing, Scalar) and not is_const(thing)
 
@@ -93,7 +106,7 @@ def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[boo
     """Says whether units get to the end of the body, and what stopped the trace if anything did."""
     trace = current()
     outer = trace.lessons, trace.visits
-    trace.lessons, trace.visits = lesson.inner, type(trace.visits)()
+    trace.lessons, trace.visits = lesson.inner, Counter()
     try:
         return scopes.run_to_end(lambda: iteration(functools.partial(_keep_going_if, scope)))[0], None
     except ForbiddenChangeError:

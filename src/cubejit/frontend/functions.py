@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from cubejit.frontend.values import Number
 from cubejit.ir.dtypes import as_dtype
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_helpers: WeakSet[Any] = WeakSet()
 
 
 class Text:
@@ -47,13 +49,12 @@ def func(function: _Function) -> _Function:
             return function(*args, **kwargs)
         return _with_control_flow(function, text)(*args, **kwargs)
 
+    _helpers.add(helper)
     return cast(_Function, helper)
 
 
 def is_helper(function: Any) -> bool:
-    return getattr(function, "__code__", None) in func.__code__.co_consts[1:] and hasattr(
-        function, "__wrapped__"
-    )
+    return isinstance(function, FunctionType) and function in _helpers
 
 
 def _with_control_flow(function: FunctionType, text: Text) -> FunctionType:
@@ -65,7 +66,7 @@ def _with_control_flow(function: FunctionType, text: Text) -> FunctionType:
         raise CompileError(
             f"The source of {function.__qualname__} cannot be found, or has changed since it was imported. "
             "Define it in a file, a notebook or the prompt of Python 3.13 or later, and reload an edited "
-            "module. For generated text, put it in `linecache.cache` under the file name it is compiled with.",
+            "module. Put generated text in `linecache.cache`, under the file name it is compiled with.",
             Line(code.co_filename, code.co_firstlineno),
         )
     return rewritten
@@ -89,7 +90,9 @@ def _rewritten(function: FunctionType, text: Text | None, *, control_flow: bool)
     if not memo:
         lines = (text or Text(function)).lines
         node = source.definition_of(original, lines) if lines else None
-        memo.append(node and source.compiled(rewrite(node, control_flow=control_flow), original, HOOKS))
+        memo.append(
+            source.compiled(rewrite(node, control_flow=control_flow), original, HOOKS) if node else None
+        )
     if (code := memo[0]) is None:
         return None
     cells = dict(zip(original.co_freevars, function.__closure__ or (), strict=True))

@@ -73,7 +73,7 @@ class Join:
     """A plan for every slot that a path changed, and for the paths' results."""
 
     def __init__(self, paths: Sequence[Path], names: dict[int, str], varying: Mapping[Place, DType]) -> None:
-        """`names` are those of cells, by id. A number in a `varying` place gets a slot of at least that type."""
+        """`names` are those of cells. A number in a `varying` place gets a slot of at least that type."""
         self.paths = paths
         self.snapshot = paths[0].snapshot
         self.copies: dict[tuple[int, ...], Copy] = {}
@@ -154,10 +154,9 @@ class Join:
             ],
         ]
 
-    def send(self, path: Path) -> None:
-        """Makes the end of a path carry its value for every slot."""
-        k = self.paths.index(path)
-        region = Region()
+    def send(self, k: int) -> None:
+        """Makes the end of the k-th path carry its value for every slot."""
+        path, region = self.paths[k], Region()
         with current().inside(region):
             path.end.args = [primitives.coerce(slot.sources[k], slot.dtype).value for slot in self.slots]
         at = next(at for at in reversed(range(len(path.region.ops))) if path.region.ops[at] is path.end)

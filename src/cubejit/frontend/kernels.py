@@ -132,12 +132,10 @@ def _explain(error: Exception, trace: Trace) -> str:
     if isinstance(error, Error):
         return messages.readable(error.message)
     if isinstance(error, RecursionError):
-        return (
-            f"Calls at compile time are nested more than {RECURSION_LIMIT} deep. Does a recursion never end?"
-        )
+        return f"Calls are nested more than {RECURSION_LIMIT} deep. Does a recursion never end?"
     if isinstance(error, NameError) and (match := re.search(r"variable '(\w+)'", str(error))):
         return trace.unassigned.get(match[1]) or (
-            f"`{match[1]}` may be unassigned here. Give it a value before the `if` or the loop that assigns it."
+            f"`{match[1]}` may be unassigned here. Give it a value before the `if` or loop that assigns it."
         )
     text = messages.readable(f"{type(error).__name__} while the kernel was compiled: {error}")
     if error is trace.failure and _was_raised_by_the_user(error):

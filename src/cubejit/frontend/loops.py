@@ -118,7 +118,7 @@ class Loop:
 
     def _unrolled_while(self, test: Body, start: Snapshot) -> Jump | None:
         trace = current()
-        size, jumps = trace.size, _recorded_jumps()
+        size, jumps, movable = trace.size, _recorded_jumps(), True
         for count in _limited(itertools.count()):
             condition = truth(test())
             if condition is False:
@@ -128,8 +128,10 @@ class Loop:
             if jump := self._iterate():
                 return jump
             too_long = count >= UNROLLED_WHILE and trace.size > size
-            if (too_long or _recorded_jumps() > jumps) and _changes_only_slots(start):
-                raise _NeedsRunTime
+            if movable and (too_long or _recorded_jumps() > jumps):
+                if _changes_only_slots(start):
+                    raise _NeedsRunTime
+                movable = False
         return self._else()
 
     def _iterate(self, *item: Any) -> Jump | None:

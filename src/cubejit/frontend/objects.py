@@ -2,22 +2,23 @@
 
 import collections
 import dataclasses
-import dis
 import functools
 import gc
 import itertools
 import operator
 import struct
 from collections.abc import Iterator, Sequence
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
+from cubejit.frontend.bytecode import names_in
 from cubejit.frontend.origins import is_frozen
 from cubejit.frontend.values import Scalar, Vector
 from cubejit.ir import DType
 
+_WATCHED_ITEMS = 1 << 16  # of an array; a larger one is data that a kernel has no business with
 STRUCT_MARK = "_is_struct"
 FIXED = {"fixed": True}  # the metadata of a dataclass field that must be the same on all paths
 
@@ -117,7 +118,7 @@ def contents(thing: Any) -> list[Any]:
     if isinstance(thing, set | frozenset | collections.deque):
         return list(thing)
     if isinstance(thing, np.ndarray | bytearray):
-        return [hash(np.asarray(thing).tobytes())]
+        return [hash(np.asarray(thing).flat[:_WATCHED_ITEMS].tobytes())]
     if isinstance(thing, type):
         return [] if is_frozen(thing.__module__) else [*thing.__bases__, *_public(vars(thing))]
     if isinstance(thing, ModuleType):
@@ -127,11 +128,19 @@ def contents(thing: Any) -> list[Any]:
         return [position, *gc.get_referents(thing)]
     if isinstance(thing, _WRAPPERS):
         return gc.get_referents(thing)
-    if is_frozen(type(thing).__module__) and type(thing).__name__ != "SimpleNamespace":
-        return []
-    return [type(thing), *attributes(thing).values()]
+    return [type(thing), *attributes(thing).values()] if has_own_state(thing) else []
 
 
+def has_own_state(thing: Any) -> bool:
+    """Whether its attributes are the user's business, not a library's."""
+    kind = type(thing)
+    # A class made by a call, as `make_dataclass` makes one, can seem to belong to these modules.
+    if kind.__module__ in ("types", "builtins", "abc"):
+        return hasattr(thing, "__dict__") and not callable(thing)
+    return not is_frozen(kind.__module__) or kind.__name__ in _HOLDERS or is_struct(thing)
+
+
+_HOLDERS = ("Namespace", "UserDict", "UserList", "ChainMap")
 _WRAPPERS = functools.partial | property | staticmethod | classmethod | type([].append)
 
 
@@ -160,18 +169,4 @@ def globals_of(function: FunctionType) -> list[Any]:
     namespace = function.__globals__
     if is_frozen(namespace.get("__name__")):
         return []
-    return [namespace.get(name, UNBOUND) for name in _global_names(function.__code__)]
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
-
-
-@functools.lru_cache(4096)
-def _global_names(code: CodeType) -> tuple[str, ...]:
-    own = [i.argval for i in dis.get_instructions(code) if i.opname.endswith(("_GLOBAL", "LOAD_NAME"))]
-    inner = [_global_names(c) for c in code.co_consts if isinstance(c, CodeType)]
-    return tuple(dict.fromkeys(itertools.chain(own, *inner)))
+    return [namespace.get(name, UNBOUND) for name in names_in(function.__code__).globals]

@@ -20,12 +20,16 @@ _STANDARD = sysconfig.get_path("stdlib")
 
 @functools.lru_cache(1024)
 def _is_standard(file: str) -> bool:
-    return file.startswith("<frozen") or (file.startswith(_STANDARD) and "-packages" not in file)
+    return file.startswith("<frozen") or (file.startswith(_STANDARD) and not is_installed(file))
 
 
 @functools.lru_cache(1024)
 def is_users_file(file: str) -> bool:
     return not (file == "<string>" or file.startswith(_COMPILER) or _is_standard(file))
+
+
+def is_installed(file: str) -> bool:
+    return "-packages" in file
 
 
 def is_frozen(module: str | None) -> bool:

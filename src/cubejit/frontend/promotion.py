@@ -39,7 +39,7 @@ def _at_least_f32(dtype: DType) -> DType:
 
 
 def fits(literal: Literal, dtype: DType) -> bool:
-    """Whether a literal is in the range of an integer type. Any is in range of a float's, for this purpose."""
+    """Whether a literal is in the range of an integer type. For a float type it is taken to be."""
     return dtype.is_float or dtype.limits[0] <= literal <= dtype.limits[1]
 
 

@@ -33,7 +33,7 @@ class _Calls(ast.NodeTransformer):
         self.generic_visit(node)
         is_hook = isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") == syntax.HOOKS
         if not is_hook:
-            node.func = ast.copy_location(hook("callee", node.func), node.func)
+            node.func = ast.copy_location(hook("callable_in_kernel", node.func), node.func)
         return node
 
     def visit_arg(self, node: ast.arg) -> ast.arg:
@@ -76,11 +76,8 @@ class _Expressions(_Calls):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if len(node.ops) == 1 and not isinstance(node.ops[0], ast.In | ast.NotIn | ast.Is | ast.IsNot):
-            return node
-        links = [
-            (type(op).__name__, thunk(right)) for op, right in zip(node.ops, node.comparators, strict=True)
-        ]
+        operands = [node.comparators[0], *map(thunk, node.comparators[1:])]
+        links = zip((type(op).__name__ for op in node.ops), operands, strict=True)
         return ast.copy_location(hook("compare", node.left, *itertools.chain(*links)), node)
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
@@ -99,7 +96,7 @@ class _Expressions(_Calls):
         return super().visit_Call(node)
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
-        return _Calls().visit(node) if syntax.bound_names([node.body]) else self.generic_visit(node)  # type: ignore[no-any-return]
+        return _Calls().visit(node) if syntax.bound_names([node.body]) else self.generic_visit(node)
 
     def visit_ClassDef(self, node: ast.ClassDef) -> ast.ClassDef:
         # A thunk could not see the class's variables.

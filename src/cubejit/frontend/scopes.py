@@ -74,8 +74,8 @@ class Scope:
             raise PathEnded
         current().line = self.op.line
         join = Join(self.paths, self.names, {})
-        for path in self.paths:
-            join.send(path)
+        for k in range(len(self.paths)):
+            join.send(k)
         self.op.results = join.new_values(self.op)
         return join.install(self.op.results)
 

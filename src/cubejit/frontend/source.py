@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-from cubejit.frontend.objects import nested_code
+from cubejit.frontend.bytecode import nested_code
 
 Definition = ast.FunctionDef | ast.Lambda
 

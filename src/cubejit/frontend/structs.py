@@ -28,7 +28,7 @@ def struct(cls: Any = None, /, **options: bool) -> Any:
     A struct is a reference, private to each unit. `frozen`, `kw_only` and the like go to `dataclass`.
     """
     if cls is None:
-        return lambda cls: struct(cls, **options)  # type: ignore[call-overload]
+        return lambda cls: struct(cls, **options)
     for name, member in list(vars(cls).items()):
         if (helper := _as_helper(member)) is not member and not name.startswith("__annotate"):
             setattr(cls, name, helper)

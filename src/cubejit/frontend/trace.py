@@ -13,6 +13,7 @@ from cubejit.ir import Buffer, Builder, DType, Field, Op, Opcode, Program, Regio
 from cubejit.targets import Target
 
 if TYPE_CHECKING:
+    from cubejit.frontend.carrying import Lesson
     from cubejit.frontend.joins import Pin
     from cubejit.frontend.scopes import Scope
 
@@ -39,7 +40,7 @@ class Trace(Builder):
         self.real = real
         self.size = 0
         self.scopes: list[Scope] = []  # outermost first
-        self.lessons: dict[Any, Any] = {}  # what tracing a loop taught, for when it is traced again
+        self.lessons: dict[Any, Lesson] = {}  # what tracing a loop taught, for when it is traced again
         self.visits: Counter[Any] = Counter()
         self.positions: dict[str, Value] = {}
         self.freed: list[Buffer] = []

@@ -36,7 +36,8 @@ class DType:
     def dtype(self) -> np.dtype[Any]:
         """The type of host arrays that hold these numbers."""
         module = np if hasattr(np, self.host_name) else importlib.import_module("ml_dtypes")
-        return np.dtype(getattr(module, self.host_name))
+        scalar_type: type[np.generic] = getattr(module, self.host_name)
+        return np.dtype(scalar_type)
 
     @cached_property
     def carrier(self) -> np.dtype[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cubejit.errors import CompileError, KernelError
-from cubejit.frontend import Number, Vector, func, messages, promotion
+from cubejit.frontend import Number, Vector, func, is_const, messages, promotion
 from cubejit.frontend.overloads import overloads
 from cubejit.frontend.primitives import apply, cast, coerce, common_type, holds, operand, types_and_literals
 from cubejit.ir import DType, Opcode, ops
@@ -205,7 +205,12 @@ overloads(operator.ge, np.greater_equal)(lambda a, b: compare(ops.LE, b, a))
 def power(base: Any, exponent: Any, modulus: Any = None) -> Any:
     if modulus is not None:
         raise CompileError("pow takes a modulus only at compile time.")
-    dtype, known = _counting(common_type(base, exponent)), type(exponent) in (int, float)
+    dtype, known = (
+        _counting(common_type(base, exponent)),
+        is_const(exponent) and not isinstance(exponent, Vector),
+    )
+    if known:
+        exponent = float(exponent) if common_type(exponent).is_float else int(exponent)
     if dtype is index and known and exponent < 0:
         dtype = real
     if dtype.is_float:

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cubejit.errors import CompileError, KernelError
-from cubejit.frontend import Number, Scalar, func, hooks, is_const, messages, promotion
+from cubejit.frontend import Number, Scalar, conditions, func, is_const, messages, promotion
 from cubejit.frontend.functions import callable_in_kernel
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.loops import Counted, as_counted, stands_in_for_tensor
 from cubejit.frontend.overloads import overloads, stands_in_for
 from cubejit.frontend.primitives import cast, holds, operand, truth, types_and_literals
+from cubejit.frontend.values import is_number
 from cubejit.ir import DType
 from cubejit.ir.dtypes import bool_, f64, index, real, u64
 from cubejit.lang import functions
@@ -23,10 +24,12 @@ overloads(int)(lambda x: cast(x, index))
 overloads(float)(lambda x: cast(x, real))
 overloads(bool)(lambda x: cast(x, bool_))
 overloads(operator.index)(lambda x: as_index(x))
-overloads(operator.not_)(lambda x: hooks.not_(truth(x)))
-stands_in_for(any)(lambda items: hooks.each_until(items, True) if _is_unrolled(items) else _any(items, True))
+overloads(operator.not_)(lambda x: conditions.not_(truth(x)))
+stands_in_for(any)(
+    lambda items: conditions.each_until(items, True) if _is_unrolled(items) else _any(items, True)
+)
 stands_in_for(all)(
-    lambda items: hooks.each_until(items, False) if _is_unrolled(items) else _any(items, False)
+    lambda items: conditions.each_until(items, False) if _is_unrolled(items) else _any(items, False)
 )
 
 
@@ -135,16 +138,16 @@ def _fold(combine: Any, items: Any, total: Any) -> Any:
     return total
 
 
-def _extreme(builtin: Any, beats: Any, /, *args: Any, key: Any = None, **default: Any) -> Any:
+def _extreme(builtin: Any, beats: str, /, *args: Any, key: Any = None, **default: Any) -> Any:
     items = args[0] if len(args) == 1 else args
     measure = callable_in_kernel(key) if key else lambda x: x
 
     def better(best: Any, other: Any) -> Any:
-        wins = truth(beats(measure(other), measure(best)))
+        wins = truth(conditions.compare(measure(other), beats, measure(best)))
         if not isinstance(wins, Scalar):
             return other if wins else best
-        if key:
-            return hooks.if_(wins, lambda: other, lambda: best)
+        if key or not is_number(best):
+            return conditions.if_(wins, lambda: other, lambda: best)
         dtype = _type_of_either(best, other)
         return functions.select(wins, cast(other, dtype), cast(best, dtype))
 
@@ -153,7 +156,9 @@ def _extreme(builtin: Any, beats: Any, /, *args: Any, key: Any = None, **default
         return functools.reduce(better, items) if items else builtin(items, **default)
     length, item = _from_zero(items)
     if default:
-        return hooks.if_(truth(length > 0), lambda: _fold(better, items, item(0)), lambda: default["default"])
+        return conditions.if_(
+            truth(length > 0), lambda: _fold(better, items, item(0)), lambda: default["default"]
+        )
     messages.check(truth(length > 0), KernelError, f"{builtin.__name__}() got an empty sequence.")
     return _fold(better, items, item(0))
 
@@ -170,8 +175,8 @@ def _type_of_either(*numbers: Any) -> DType:
     return dtype if exact else promotion.variable_type(types, literals)
 
 
-stands_in_for(min)(functools.partial(_extreme, min, operator.lt))
-stands_in_for(max)(functools.partial(_extreme, max, operator.gt))
+stands_in_for(min)(functools.partial(_extreme, min, "Lt"))
+stands_in_for(max)(functools.partial(_extreme, max, "Gt"))
 
 
 @overloads(round)

@@ -303,7 +303,7 @@ _GREATEST_F32 = (2 - 2**-23) * 2**127
 
 def _exact(x: Any) -> Number:
     x = operand(x)
-    return x if isinstance(x, Number) else primitives.cast(x, f64)  # type: ignore[no-any-return]
+    return x if isinstance(x, Number) else primitives.cast(x, f64)
 
 
 def reinterpret(x: Any, dtype: Any) -> Any:

@@ -23,7 +23,6 @@ for _name in _SHARED_NAMES.split():
 
 for _name in ("floor", "ceil", "trunc"):
     overloads(getattr(np, _name))(getattr(cj, _name))
-    overloads(getattr(math, _name))(lambda x, rounded=getattr(cj, _name): cast(rounded(x), index))
 
 
 def _as_float(x: Any, *others: Any) -> Any:
@@ -34,6 +33,9 @@ def _truth(x: Any) -> Any:
     return cast(x, bool_)
 
 
+overloads(math.floor)(lambda x: cast(cj.floor(x), index))
+overloads(math.ceil)(lambda x: cast(cj.ceil(x), index))
+overloads(math.trunc)(lambda x: cast(x, index))
 overloads(np.log)(cj.log)
 overloads(np.rint)(lambda x: cj.round(_as_float(x)))
 overloads(np.round, np.around)(lambda x, decimals=0: round(x, decimals))

@@ -1,0 +1,67 @@
+"""Which names compiled code reads and assigns."""
+
+import dis
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from types import CodeType
+from typing import NamedTuple
+
+_READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+
+
+class Read(NamedTuple):
+    is_global: bool  # or else a variable of an enclosing function
+    name: str
+    attributes: tuple[str, ...]  # those read from it straight away: ("a", "b") for `name.a.b`
+
+
+@dataclass(frozen=True)
+class Names:
+    """For a function together with the functions inside it."""
+
+    reads: dict[Read, int]  # each with its line
+    globals: tuple[str, ...]  # read or assigned
+    assigned: frozenset[str]  # of the variables that it shares with other functions
+    mentioned: frozenset[str]  # attributes that it reads, strings that may name some, and "getattr"
+
+
+def nested_code(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_code(constant)
+
+
+@functools.lru_cache(4096)
+def names_in(code: CodeType) -> Names:
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    inner = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    reads: dict[Read, int] = {}
+    for read, line in [*_own_reads(instructions, code), *(item for n in inner for item in n.reads.items())]:
+        # A name that is no identifier was put there by a tool, such as a test runner.
+        if read.name.isidentifier() and (read.is_global or read.name in code.co_freevars):
+            reads.setdefault(read, line)
+    global_names = [read.name for read in reads if read.is_global]
+    global_names += [i.argval for i in instructions if i.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")]
+    assigned = frozenset(i.argval for i in instructions if i.opname == "STORE_DEREF")
+    mentioned = [i.argval for i in instructions if i.opname in _READS_ATTRIBUTE or i.argval == "getattr"]
+    mentioned += [constant for constant in code.co_consts if isinstance(constant, str)]
+    return Names(
+        reads,
+        tuple(dict.fromkeys([*global_names, *(name for names in inner for name in names.globals)])),
+        assigned.union(*(names.assigned for names in inner)),
+        frozenset(mentioned).union(*(names.mentioned for names in inner)),
+    )
+
+
+def _own_reads(instructions: list[dis.Instruction], code: CodeType) -> Iterator[tuple[Read, int]]:
+    for k, instruction in enumerate(instructions):
+        is_global = instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+        if is_global or (instruction.opname.startswith("LOAD") and instruction.opname.endswith("DEREF")):
+            end = k + 1
+            while instructions[end].opname in _READS_ATTRIBUTE[:2]:
+                end += 1
+            attributes = tuple(each.argval for each in instructions[k + 1 : end])
+            line = instruction.positions and instruction.positions.lineno
+            yield Read(is_global, instruction.argval, attributes), line or code.co_firstlineno

@@ -1,0 +1,318 @@
+"""Run-time control flow means what it means in Python."""
+
+import enum
+
+import numpy as np
+import pytest
+from plain_python import assert_means_the_same
+
+import cubejit as cj
+
+A, B = (grid.ravel().astype(np.int32) for grid in np.meshgrid(np.arange(-4, 9), np.arange(-3, 8)))
+CASES = []
+
+
+def case(function):
+    CASES.append(cj.func(function))
+    return CASES[-1]
+
+
+@case
+def branches(a, b):
+    if a < 0:
+        kind = -1
+    elif a == 0:
+        kind = 0
+    elif a < b:
+        kind = b if b % 2 else a
+    else:
+        kind = 100
+    return kind, a and b, a or b, not a, 0 <= a < b <= 5, (a > 0 and b > 0) or (a < 0 and not b > 0)
+
+
+@case
+def ranges_of_any_step(a, b):
+    up = down = any_way = 0
+    for k in range(a, b):
+        up = up * 3 + k
+    for k in range(a, b, -2):
+        down = down * 3 + k
+    for k in range(a, -b, b or 1):
+        any_way = any_way * 3 + k
+    for k in reversed(range(a, b, 3)):
+        down = down * 2 + k
+    for n, (j, k) in enumerate(zip(range(a), range(b, 20, 2), strict=False), 1):
+        up += n * j * k
+    return up, down, any_way, len(range(a, b, 2)), a in range(-2, b, 2), sum(range(a))
+
+
+@case
+def loops_with_exits(a, b):
+    total = 0
+    for i in range(8):
+        if i == a:
+            continue
+        for j in range(i):
+            if j == b:
+                break
+            if i * j == a + b:
+                return -total, i
+            total += i - j
+        else:
+            total += 1000
+            if i == 6 and a > 6:
+                break
+    return total, i
+
+
+@case
+def while_loops(a, b):
+    n, steps = abs(a) + 1, 0
+    while n != 1:
+        n = n // 2 if n % 2 == 0 else 3 * n + 1
+        steps += 1
+        if steps > b + 10:
+            break
+    else:
+        steps = -steps
+    while True:
+        last = n
+        n += 3
+        if n > b:
+            break
+    k = 0
+    while k < 100_000:
+        k += 7
+        steps += a
+    while (gap := a - b) > 0:
+        a -= 2
+    return steps, last, k, gap
+
+
+@case
+def unrolled_loops_with_exits(a, b):
+    total = 0
+    for k, weight in enumerate((3, 5, 7, 11)):
+        if k == a:
+            continue
+        if k == b:
+            break
+        total += weight
+    else:
+        total = -total
+    for k in cj.unroll(range(4)):
+        if total > 20 - k:
+            return k
+    return total
+
+
+@case
+def compile_time_while(a, b):
+    parts, size = [], 16
+    while size:
+        parts.append(a * size)
+        size //= 2
+    return sum(parts) + len(parts) + b
+
+
+@case
+def tuple_assignment(a, b):
+    for _ in range(b):
+        a, b = b, a + b
+    (x, y), z = (a, b), a
+    if a > b:
+        x, y = y, x
+    return a, b, x, y, z
+
+
+class Color(enum.IntEnum):
+    RED = 1
+    BLUE = 5
+
+
+@case
+def matching(a, b):
+    match a:
+        case 0 | 2:
+            first = 10
+        case Color.BLUE:
+            first = 11
+        case n if n < b:
+            first = n
+        case _:
+            first = -7
+    match (a, b, "text"):
+        case (0, 0, _):
+            return first, 0
+        case (x, 1 | 2 as y, str()) if x > y:
+            return first, x * y
+        case (_, -1, "other"):
+            return first, -99
+        case (3, *rest):
+            return first, rest[0]
+    color = Color.RED if a > b else Color.BLUE
+    return first, 1 if color is Color.BLUE else 2
+
+
+@cj.func
+def first_divisor(n):
+    for d in range(2, n):
+        if n % d == 0:
+            return d
+    return n
+
+
+@cj.func
+def power(x, n):
+    return 1 if n == 0 else x * power(x, n - 1)
+
+
+@case
+def helpers_return_early(a, b):
+    plain = lambda x: max(x, 0) + 1  # noqa: E731
+    return first_divisor(a * b) + 100, power(a, 3), plain(a), (lambda x: x if x > 0 else -x)(b)
+
+
+@case
+def closures(a, b):
+    count = 0
+
+    def bump(by):
+        nonlocal count
+        if by > 0:
+            count += by
+
+    for k in range(b):
+        bump(a - k)
+    return count
+
+
+@case
+def assigned_on_the_only_path_that_goes_on(a, b):
+    if a > 0:
+        y = a * b
+    else:
+        return -1
+    scratch = (a, b)
+    for k in range(b):
+        scratch = k
+        y += scratch
+    return y
+
+
+@case
+def membership_and_quantifiers(a, b):
+    flag = a > b
+    return (
+        a in (1, 2, b),
+        b not in {0, 3},
+        any(x > 5 for x in (a, b)),
+        all(x > 0 for x in (a, b, a - b)),
+        all([a, b]),
+        bool(flag) is True,
+        (a, b) == (1, 2),
+        (a, b) != (b, a),
+        [a // 3, b] <= [1, a, 0],
+        (a, b) in [(0, 0), (2, 1)],
+        *max((a // 3, 0), (b // 3, 1)),
+    )
+
+
+@case
+def a_variable_widens(a, b):
+    x = 2
+    if a > 0:
+        x = 2.75
+    total = 0
+    for k in range(b):
+        total += k / 2
+    return x, total
+
+
+@case
+def a_value_taken_for_a_constant_cannot_fail(a, b):
+    n, total = 1, 0.0
+    for k in range(b):
+        if k:
+            total += 8 // (n - 1)
+        n += 1
+    return total
+
+
+@pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
+def test_means_what_python_means(device, function):
+    assert_means_the_same(function, A, B)
+
+
+def test_terminate_ends_the_unit_from_a_helper(device):
+    @cj.func
+    def stop_past(k, limit):
+        if k > limit:
+            cj.terminate()
+
+    @cj.kernel
+    def fill(out):
+        row = cj.ABSOLUTE_POS
+        for k in range(20):
+            stop_past(k, row)
+            out[row, k] = 1
+        out[row, 0] = 5
+
+    out = np.zeros((6, 20), np.int32)
+    fill[2, 3](out)
+    np.testing.assert_array_equal(out, np.tri(6, 20))
+
+
+def test_operands_after_a_decided_condition_never_run(device):
+    @cj.kernel
+    def guarded(x, optional, out):
+        i = cj.ABSOLUTE_POS
+        inside = i < len(x) and x[i] > 0
+        skipped = i > 0 and optional is not None and optional[i] > 0
+        if i > 0 and optional is not None:
+            out[i] = optional[i]
+        out[i] = inside + 2 * skipped + 4 * all(k < len(x) and x[k] > 0 for k in (i, i + 1))
+        out[i] += x[i] if i < len(x) else 50
+
+    out = np.zeros(5, np.int32)
+    guarded.over(5)(np.array([10, 20, -30], np.int32), None, out)
+    assert out.tolist() == [15, 21, -30, 50, 50]
+
+
+def test_loops_and_builtins_walk_tensors(device):
+    @cj.kernel
+    def summary(x, y, out):
+        i = cj.ABSOLUTE_POS
+        weighted = 0
+        for k, (a, b) in enumerate(zip(x[i], reversed(y), strict=True)):
+            weighted += k * a * b
+        out[i] = weighted, sum(x[i]), min(x[i]), max(x[i], key=abs), any(x[i]), max(x[i, :0], default=9)
+
+    x, y = np.random.default_rng(0).integers(-9, 9, (2, 7, 5), dtype=np.int32)
+    x[3] = 0
+    out = np.zeros((7, 6), np.int32)
+    summary.over(7)(x, y[0], out)
+    weighted = x @ (np.arange(5) * y[0, ::-1])
+    largest = [max(row, key=abs) for row in x]
+    np.testing.assert_array_equal(out.T, [weighted, x.sum(1), x.min(1), largest, x.any(1), [9] * 7])
+
+
+def test_a_zero_step_is_an_error_and_no_endless_loop(device):
+    @cj.kernel
+    def count(step, out):
+        for _ in range(0, 5, step):
+            out[0] += 1
+
+    with pytest.raises(cj.KernelError, match="step of a range must not be zero"):
+        count[1, 1](0, np.zeros(1, np.int32))
+
+
+def test_names_of_the_target_languages_are_just_names(device):
+    @cj.kernel
+    def main(erff, threadIdx, double, größe):
+        this = __global__ = cj.ABSOLUTE_POS
+        threadIdx[this] = cj.erf(erff[__global__]) * double + größe
+
+    x, out = np.full(3, 10, np.float32), np.zeros(3, np.float32)
+    main.over(3)(x, out, 2.0, 1)
+    assert out.tolist() == [3, 3, 3]
