@@ -105,6 +105,17 @@ def test_dlpack_shares_memory_and_keeps_it_alive():
     assert (back.dtype, back.numpy().tolist()) == (cj.bf16, [9, 3, 5])
 
 
+def test_a_borrowed_tensor_may_be_given_other_memory():
+    tensor = torch.ones(1 << 20)
+    array = cj.from_dlpack(tensor)
+    tensor.data = torch.zeros(1 << 20)
+    assert array.numpy().all()
+
+
+def test_the_device_of_a_tensor_that_no_launch_would_take():
+    assert cj.device_of(torch.ones(1, requires_grad=True)).name == "cpu"
+
+
 def test_unfit_arrays_are_refused():
     cpu = cj.device("cpu")
     with pytest.raises(ValueError, match="shape"):

@@ -32,7 +32,7 @@ def looping():
 @pytest.mark.parametrize("resident", [1, 5, 40])
 def test_any_number_of_cubes_does_the_work(looping, resident):
     x, out = np.arange(96, dtype=np.int32).reshape(2, 3, 4, 4), np.zeros((24, 4), np.int32)
-    reverse_rows[resident, 4](cj.static(np.array([2, 3, 4], np.int32)[::-1]), x, out)
+    reverse_rows[(resident, 1, 1), 4](cj.static(np.array([2, 3, 4], np.int32)[::-1]), x, out)
     expected = x.reshape(24, 4)[:, ::-1].copy()
     expected[1] = 0
     np.testing.assert_array_equal(out, expected)

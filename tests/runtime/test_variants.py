@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import gc
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -49,6 +51,15 @@ def new_axpy():
 
 def test_a_kernel_keeps_its_name_and_docstring():
     assert (new_axpy().__name__, new_axpy().__doc__) == ("axpy", "Adds a multiple.")
+
+
+@cj.kernel
+def named(out):
+    out[0] = 1
+
+
+def test_a_kernel_is_pickled_by_name():
+    assert pickle.loads(pickle.dumps(named)) is copy.deepcopy(named) is named
 
 
 def test_new_sizes_numbers_and_addresses_are_replayed(counts):

@@ -164,8 +164,6 @@ class Arguments:
                     f"argument {name}: cj.static and cj.vectorized take an array, not a {kind.__name__}"
                 )
             return None
-        if not operand.address and operand.size:
-            raise operand.refusal("has no memory")
         ndim = len(operand.shape)
         static_axes = {axis for chosen in static for axis in (range(ndim) if chosen is None else chosen)}
         if not static_axes <= set(range(-ndim, ndim)):

@@ -6,7 +6,6 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cubejit.device.device import HostDevice
 from cubejit.device.tape import Int, Ref, peek
 from cubejit.errors import LaunchError
 from cubejit.ir import Cubes, Over, dtypes
@@ -48,7 +47,7 @@ def read_cubes(index: Ref) -> Grid:
     if array := read_operand("cube_count", counts):
         if array.dtype is not dtypes.i32 or len(array.shape) > 1 or not 0 < int(array.size) <= 3:
             raise array.refusal(f"must hold one to three i32, not {tuple(array.shape)} of {array.dtype}")
-        if array.device and not isinstance(array.device, HostDevice):
+        if array.is_on_gpu:
             return Grid(Cubes((x, y, z), small=False, axes=int(array.size)), (1, 1, 1), array)
         (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
         counts = index.tape.call(_host_counts, array.address, array.size, step)

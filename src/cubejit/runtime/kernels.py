@@ -72,6 +72,9 @@ class Kernel:
 
     __iter__ = None  # or Python would iterate through __getitem__ for ever
 
+    def __reduce__(self) -> str:
+        return self.function.__qualname__  # pickled by name and never copied, as functions are
+
     def __repr__(self) -> str:
         return f"<kernel {self.function.__qualname__}>"
 

@@ -1,17 +1,19 @@
 """The kinds of array that a kernel takes. Each says here, once, where its elements are."""
 
+# ruff: noqa: B027
 from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from cubejit.device import dlpack
 from cubejit.device.array import Array
-from cubejit.device.device import Device
+from cubejit.device.device import Device, HostDevice
 from cubejit.device.memory import strided
 from cubejit.device.tape import Int, Ref, Tape, Word, greatest, least, peek
 from cubejit.errors import LaunchError
@@ -19,7 +21,7 @@ from cubejit.ir import DType, dtypes
 from cubejit.runtime import catalog
 
 
-class Operand:
+class Operand(ABC):
     """An array argument, read in place through a tape."""
 
     dtype: DType
@@ -37,9 +39,20 @@ class Operand:
         self.tape = ref.tape
         self.read()
 
+    @abstractmethod
     def read(self) -> None:
         """Sets the attributes above."""
-        raise NotImplementedError
+
+    def check(self) -> None:
+        """Refuses an array whose memory does not hold what the array means."""
+
+    def keeper(self) -> object:
+        """What keeps this very memory alive."""
+        return self
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.device is not None and not isinstance(self.device, HostDevice)
 
     def stream(self) -> Int | None:
         """The stream on which the work on this array is in order, if it has one. Asked only on a GPU."""
@@ -74,7 +87,7 @@ class Operand:
         """The elements' bits. This is not recorded."""
         strides = map(peek, self.odd_strides or [stride * self.dtype.size for stride in self.strides])
         shape = [*map(peek, self.shape)]
-        return strided(peek(self.address) or 1, shape, [*strides], self.dtype.size, self)
+        return strided(peek(self.address) or 1, shape, [*strides], self.dtype.size, self.keeper())
 
     def _set_dtype(self, dtype: DType | None, spelling: object) -> None:
         if dtype is None:
@@ -111,9 +124,11 @@ class NumPyArray(Operand):
     _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(0, 56, 8)
     _WRITEABLE = 0x400
 
-    def read(self) -> None:
+    def check(self) -> None:
         if isinstance(self.ref.value, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
             raise self.refusal("is a masked array, and kernels see no mask; pass x.filled(value) or x.data")
+
+    def read(self) -> None:
         dtype = self.ref.object_field(self._DTYPE)
         dtype.object_field(0).pin()  # the scalar type
         int(dtype.field(8) & 0xFF0000)  # pins the byte order
@@ -142,7 +157,7 @@ class OwnArray(Operand):
 
 class DLPackArray(Operand):
     def read(self) -> None:
-        self._set_device(*self.tape.call(_dlpack_device, self.ref).items())
+        self._set_device(*(int(part.integer()) for part in self.tape.call(_dlpack_device, self.ref).items()))
         # The capsule is not consumed, so dropping it returns the loan.
         self.capsule = self.tape.call(_dlpack_capsule, self.ref, self.device)
         versioned = self.tape.call(dlpack.is_capsule_named, self.capsule, dlpack.VERSIONED).pin()
@@ -161,8 +176,7 @@ class DLPackArray(Operand):
         # The lender's allocator does not know our stream.
         self.tape.call(self._gpu().hold, self.capsule, stream)
 
-    def _set_device(self, kind: Int | Ref, number: Int | Ref) -> None:
-        kind, number = (int(part.integer() if isinstance(part, Ref) else part) for part in (kind, number))
+    def _set_device(self, kind: int, number: int) -> None:
         if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
             self.device = catalog.device(f"cuda:{number}")
         elif kind not in (dlpack.CPU, dlpack.CUDA_HOST):
@@ -194,19 +208,25 @@ def _dlpack_capsule(array: Any, device: Device | None) -> Any:
 
 class TorchTensor(DLPackArray):
     def read(self) -> None:
-        torch, tape, kind = sys.modules["torch"], self.tape, type(self.ref.value)
+        torch, kind = sys.modules["torch"], type(self.ref.value)
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise self.refusal(f"is a {kind.__name__}, which has no plain memory; pass the tensor inside it")
-        if self.ref.attr("requires_grad").pin() and tape.call(torch.is_grad_enabled).pin():
+        tensor = self._describe(torch)
+        device = int(self.tape.load(tensor, dlpack.DEVICE))
+        self._set_device(device & 0xFFFFFFFF, device >> 32)
+        self._read_tensor(tensor)
+
+    def check(self) -> None:
+        torch = sys.modules["torch"]
+        if self.ref.attr("requires_grad").pin() and self.tape.call(torch.is_grad_enabled).pin():
             raise self.refusal(
                 "requires gradients, and a kernel records none; pass x.detach(), or use torch.no_grad()"
             )
-        if tape.call(torch.Tensor.is_neg, self.ref).pin():
+        if self.tape.call(torch.Tensor.is_neg, self.ref).pin():
             raise self.refusal("is negated lazily, so its memory has the other sign; pass x.resolve_neg()")
-        tensor = self._describe(torch)
-        device = int(tape.load(tensor, dlpack.DEVICE))
-        self._set_device(device & 0xFFFFFFFF, device >> 32)
-        self._read_tensor(tensor)
+
+    def keeper(self) -> object:
+        return self.ref.value.detach()  # the tensor itself may be given other memory
 
     def _describe(self, torch: Any) -> Word:
         """The address of a DLTensor."""
@@ -284,9 +304,17 @@ def _cuda_interface(array: Any) -> tuple[Any, ...]:
 
 
 def read_operand(name: str, ref: Ref) -> Operand | None:
-    """Reads an argument, or gives None if it is no array. Frameworks that are not imported have none."""
+    """Reads and checks an argument, or gives None if it is no array."""
+    if operand := _read(name, ref):
+        operand.check()
+        if not operand.address and operand.size:
+            raise operand.refusal("has no memory")
+    return operand
+
+
+def _read(name: str, ref: Ref) -> Operand | None:
     kind = ref.pin_type()
-    try:
+    try:  # a framework that is not imported has no arrays
         for base, reader in (
             (np.ndarray, NumPyArray),
             (Array, OwnArray),
@@ -309,9 +337,9 @@ def product(numbers: Sequence[Int]) -> Int:
     return functools.reduce(lambda a, b: a * b, numbers) if numbers else 1
 
 
-def _required(array: object) -> Operand:
+def _required(array: object, read: Callable[[str, Ref], Operand | None]) -> Operand:
 
-    operand = read_operand("x", Tape().constant(array))
+    operand = read("x", Tape().constant(array))
     if operand is None:
         raise TypeError(f"a {type(array).__name__} is no array")
     return operand
@@ -319,15 +347,17 @@ def _required(array: object) -> Operand:
 
 def device_of(array: object) -> Device:
     """The device on which a kernel that is given `array` runs: for a host array, the current one."""
-    return _required(array).device or catalog.device()
+    return _required(array, _read).device or catalog.device()
 
 
 def from_dlpack(array: object) -> Array:
     """A `cj.Array` that shares the memory of another framework's array."""
     if isinstance(array, Array):
         return array
-    operand = _required(array)
+    operand = _required(array, read_operand)
     device = operand.device or catalog.device("cpu")
     if operand.device and (stream := operand.stream()) is not None:
         device.order(peek(stream), device.current_stream())
-    return Array(device, device.borrow(operand), operand.view(), operand.dtype, not operand.read_only)
+    return Array(
+        device, device.borrow(operand.keeper()), operand.view(), operand.dtype, not operand.read_only
+    )

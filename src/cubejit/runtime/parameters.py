@@ -12,7 +12,7 @@ import numpy as np
 from cubejit import frontend, lang
 from cubejit.device.tape import Int, Ref, Word, greatest
 from cubejit.errors import LaunchError
-from cubejit.ir import Buffer, DType, Parameter, Value, dtypes
+from cubejit.ir import Buffer, DType, Parameter, Value, dtypes, evaluate, ops
 from cubejit.runtime.operands import Operand, product
 
 WIDE_ACCESS = 16  # bytes
@@ -194,5 +194,7 @@ def _as_float(number: Any, dtype: DType) -> float:
 
 def _storage_bits(number: Any, dtype: DType) -> int:
     with np.errstate(all="ignore"):
+        if dtype.dtype == np.float32:  # NumPy has no type that rounds as this one does
+            return int(evaluate(ops.CAST, [np.float32(number)], dtypes.f32, dtype))
         held = number if type(number) is dtype.dtype.type else np.float64(number).astype(dtype.dtype)
     return int(held.view(dtype.carrier))

@@ -31,11 +31,12 @@ _fields: WeakKeyDictionary[type, dict[str, Passing]] = WeakKeyDictionary()
 def of_parameters(function: Callable[..., Any]) -> dict[str, Passing]:
     """Call this while `function` is being defined, when the local names that it may mention still exist."""
     function = inspect.unwrap(function)
-    frame = inspect.currentframe()
+    annotations = inspect.get_annotations(function)
+    frame = inspect.currentframe() if any(isinstance(value, str) for value in annotations.values()) else None
     while frame and not any(constant is function.__code__ for constant in frame.f_code.co_consts):
         frame = frame.f_back
     names = function.__globals__ | dict(frame.f_locals if frame else {})
-    return {name: _passing(value, names) for name, value in inspect.get_annotations(function).items()}
+    return {name: _passing(value, names) for name, value in annotations.items()}
 
 
 def of_fields(struct: type) -> dict[str, Passing]:

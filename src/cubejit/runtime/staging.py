@@ -20,7 +20,7 @@ class AlignedCopy(NumPyArray):
         self.original = original
         self.copy = np.array(original.view())
         super().__init__(original.name, original.tape.constant(self.copy))
-        self.dtype, self.read_only = original.dtype, original.read_only
+        self.dtype, self.device, self.read_only = original.dtype, original.device, original.read_only
         self._written = False
 
     def before_launch(self, stream: Any, written: bool) -> None:
@@ -35,7 +35,7 @@ class AlignedCopy(NumPyArray):
 def aligned(operand: Operand) -> Operand:
     if not ((operand.odd_strides or operand.address & operand.dtype.size - 1) and operand.size):
         return operand
-    if operand.device:
+    if operand.is_on_gpu:
         raise operand.refusal(f"has elements that are not aligned to their {operand.dtype.size} bytes")
     return AlignedCopy(operand)
 

@@ -1,6 +1,5 @@
 """Timing on a device's own clock."""
 
-import statistics
 from collections.abc import Callable
 
 from cubejit.device.device import Device
@@ -21,4 +20,4 @@ def bench(work: Callable[[], object], device: str | Device | None = None, *, sec
     while (taken := clock.time(work, repeats)) < seconds / _SAMPLES / 2:
         repeats *= 2
     samples = [taken] + [clock.time(work, repeats) for _ in range(_SAMPLES - 1 if taken < seconds else 2)]
-    return statistics.median(samples) / repeats
+    return sorted(samples)[len(samples) // 2] / repeats

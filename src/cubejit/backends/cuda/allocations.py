@@ -24,13 +24,14 @@ class CudaMemory(Memory):
     def __init__(self, context: Context, owner: object) -> None:
         super().__init__(owner)
         self.context = context
-        self.is_shared = False  # whether streams that we do not know may use it
+        self.is_shared = False  # whether other streams may use it too
         self._move_to(context.stream())
 
     def use_on(self, stream: int) -> None:
-        if self.context.is_capturing(stream):
-            self.is_shared = True  # the graph may be replayed on any stream
-        elif stream != self.stream:
+        if stream == self.stream:
+            return
+        self.is_shared = True  # another thread may be about to use the old stream; a graph may run on any
+        if not self.context.is_capturing(stream):
             self.context.order(self.stream, stream)
             self._move_to(stream)
 
