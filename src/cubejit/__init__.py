@@ -1,6 +1,6 @@
 """Write a kernel once, as a Python function, and run it at hardware speed on GPUs and CPUs."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cubejit.errors import (
     BoundsError,
@@ -305,15 +305,16 @@ __all__ = [
     "vectorized",
 ]
 
-# In a kernel these are Python ints, so they are looked up when it reads them.
-CUBE_DIM: int
-CUBE_DIM_X: int
-CUBE_DIM_Y: int
-CUBE_DIM_Z: int
-PLANE_DIM: int
+if TYPE_CHECKING:
+    CUBE_DIM: int
+    CUBE_DIM_X: int
+    CUBE_DIM_Y: int
+    CUBE_DIM_Z: int
+    PLANE_DIM: int
+else:
 
-
-def __getattr__(name: str) -> Any:
-    if name in _positions.SIZES:
-        return _positions.size_named(name)
-    raise AttributeError(f"module 'cubejit' has no attribute {name!r}")
+    def __getattr__(name: str) -> object:
+        # In a kernel the sizes are Python ints, so they are looked up when it reads them.
+        if name in _positions.SIZES:
+            return _positions.size_named(name)
+        raise AttributeError(f"module 'cubejit' has no attribute {name!r}")

@@ -45,6 +45,11 @@ def while_(test: Body, *loop: Any) -> Jump | None:
     return Loop(*loop).while_true(test)
 
 
+def in_place(array: Any) -> Any:
+    """For `x[i][k] = v`, which must reach the array even if reading `x[i]` gives a vector, a copy."""
+    return getattr(array, "_in_place", array)
+
+
 def bind(reader: Any, value: Any) -> Any:
     """`:=`, on the one variable that `reader` reads."""
     if reader.__closure__:

@@ -36,6 +36,13 @@ class _Calls(ast.NodeTransformer):
             node.func = ast.copy_location(hook("callable_in_kernel", node.func), node.func)
         return node
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        inner = node.value
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store) and isinstance(inner, ast.Subscript):
+            inner.value = ast.copy_location(hook("in_place", inner.value), inner)
+        return node
+
     def visit_arg(self, node: ast.arg) -> ast.arg:
         # Annotations were perhaps postponed where the function was written, so they must not be evaluated.
         node.annotation = None
@@ -85,7 +92,7 @@ class _Expressions(_Calls):
         return ast.copy_location(hook("bind", thunk(name(node.target.id)), self.visit(node.value)), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        self.generic_visit(node)
+        super().visit_Subscript(node)
         if not isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple):
             node.value = ast.copy_location(hook("indexable", node.value), node.value)
         return node

@@ -104,8 +104,8 @@ def rhypot(a: Any, b: Any) -> Any:
     """1 / hypot(a, b)."""
 
     def inverse(a: Any, b: Any) -> Any:
-        # Halving keeps the length finite where its inverse is still a subnormal.
-        scale = select(max(abs(a), abs(b)) > 1, a.dtype(0.5), 1)
+        # Scaling keeps the length normal wherever its inverse can be represented.
+        scale = select(max(abs(a), abs(b)) > 1, a.dtype(0.5), 4)
         return scale / hypot(a * scale, b * scale)
 
     return compute(inverse, float_type(a, b), a, b)
