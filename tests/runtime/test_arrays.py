@@ -129,3 +129,16 @@ def test_unfit_arrays_are_refused():
 def test_bench_gives_the_time_of_one_call(monkeypatch):
     monkeypatch.setattr(cj.device("cpu"), "time", lambda work, repeats: repeats / 1024)
     assert cj.bench(lambda: None, "cpu") == 1 / 1024
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_launch_inside_torch_compile():
+    fresh = cj.kernel(copy.function)
+
+    @torch.compile(backend="eager")
+    def double(x):
+        out = torch.zeros_like(x)
+        fresh.over(3)(x + x, out)
+        return out
+
+    assert [double(torch.full((3,), n)).tolist() for n in range(4)] == [[2 * n] * 3 for n in range(4)]

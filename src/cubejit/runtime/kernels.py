@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import sys
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, overload
 
@@ -51,7 +52,7 @@ class Kernel:
         self.fast_math = fast_math
         self._passing = passing.of_parameters(function)
         self._constants = Constants(4 * VARIANTS_KEPT)
-        self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
+        self._written: cache.Recent[Hashable, Iterable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
         self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
         self._compiling = threading.RLock()
         self._replays = Replays()
@@ -115,18 +116,23 @@ class Kernel:
             raise grid.counted_by.refusal("overlaps an array that the kernel writes")
         if variant := self._variants.get((key, overlapping)):
             return variant
-        program = program or self._trace(device.target, grid, arguments)
+        if overlapping or program is None:
+            program = self._trace(device.target, grid, arguments, overlapping)
         if _written(program, arguments) != written:  # an impure kernel: start again from what it does now
             self._written.put(key, _written(program, arguments))
             return self._variant(device, grid, arguments)
-        source, binary = _build(device.compiler, program, arguments, overlapping)
+        source, binary = _build(device.compiler, program)
         return self._variants.put(
             (key, overlapping), Variant(device.load(source, binary), source.program, written)
         )
 
-    def _trace(self, target: Target, grid: Grid, arguments: Arguments) -> Program:
+    def _trace(
+        self, target: Target, grid: Grid, arguments: Arguments, overlapping: Iterable[int] = ()
+    ) -> Program:
         grid.check_limits(target)
         program = Program(self.__name__, grid.form, self.fast_math, arguments.declare())
+        for place in overlapping:
+            arguments.arrays[place].buffer.overlaps = True
         with frontend.deep_recursion():
             frontend.trace_kernel(
                 self._helper, arguments.bind, program, target, checked=self.checked, real=arguments.real
@@ -148,8 +154,9 @@ class Kernel:
         compiler = catalog.compiler_for(target) if target else dispatch.choose_device(tape, operands).compiler
         with self._compiling:
             program = self._trace(compiler.target, grid, arguments)
-        overlapping = aliasing.overlapping(operands, _written(program, arguments))
-        source, binary = _build(compiler, program, arguments, overlapping)
+            if overlapping := aliasing.overlapping(operands, _written(program, arguments)):
+                program = self._trace(compiler.target, grid, arguments, overlapping)
+        source, binary = _build(compiler, program)
         with frontend.deep_recursion():
             return Compiled(format_program(source.program), source.text, binary)
 
@@ -159,14 +166,15 @@ def _written(program: Program, arguments: Arguments) -> list[int]:
     return [place for place, array in enumerate(arguments.arrays) if array.buffer in buffers]
 
 
-def _build(
-    compiler: Compiler, program: Program, arguments: Arguments, overlapping: frozenset[int]
-) -> tuple[Source, bytes]:
-    for place in overlapping:
-        arguments.arrays[place].buffer.overlaps = True
+def _build(compiler: Compiler, program: Program) -> tuple[Source, bytes]:
     with frontend.deep_recursion():
         source = compiler.generate(program)
     return source, cache.binary_for(compiler, source)
+
+
+def _hidden_from_torch(function: Callable[..., None]) -> Any:
+    """Inside `torch.compile`, a launch breaks the graph instead of being traced itself."""
+    return sys.modules["torch"].compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
 
 class Launch:
@@ -181,7 +189,7 @@ class Launch:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if not self._kernel._replays.run(self._read_grid, self._grid, args, kwargs):
-            self._kernel._launch(self._read_grid, self._grid, args, kwargs)
+            _hidden_from_torch(self._kernel._launch)(self._read_grid, self._grid, args, kwargs)
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""
