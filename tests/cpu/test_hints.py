@@ -86,7 +86,9 @@ class Case:
         item = build.value(ops.LOAD, offset, inside[0], dtype=i32, attr=Access(self.table, 4))
         place = build.apply(ops.ADD, self.position, build.const(row * UNITS, i64))
         build.op(ops.STORE, place, wanted[0], item, attr=Access(self.out, 4))
-        return lambda n: np.where(wanted[1](n), np.where(inside[1](n), index[1](n).astype(np.int64) + 1, 0), -1)
+        return lambda n: np.where(
+            wanted[1](n), np.where(inside[1](n), index[1](n).astype(np.int64) + 1, 0), -1
+        )
 
 
 def check(cpu, seed):
@@ -95,8 +97,12 @@ def check(cpu, seed):
     executable = cpu.load(source, cpu.compiler.assemble(source))
     table = np.arange(1, TABLE + 1, dtype=np.int32)
     for _ in range(30):
-        edges = [case.random.choice((0, 0, 0, *dtype.limits)) + case.random.randint(-300, 300) for dtype in TYPES]
-        numbers = [np.uint64(edge % 2**64).astype(dtype.dtype) for edge, dtype in zip(edges, TYPES, strict=True)]
+        edges = [
+            case.random.choice((0, 0, 0, *dtype.limits)) + case.random.randint(-300, 300) for dtype in TYPES
+        ]
+        numbers = [
+            np.uint64(edge % 2**64).astype(dtype.dtype) for edge, dtype in zip(edges, TYPES, strict=True)
+        ]
         out = np.full((PROBES, UNITS), -1, np.int32)
         executable.launch([UNITS], [table.ctypes.data, out.ctypes.data, *map(int, numbers)], 0)
         np.testing.assert_array_equal(out, [expected(numbers) for expected in case.expected])

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from cubejit.backends.cpu.codegen import planes
+from cubejit.backends.cpu.codegen import halves, planes
 from cubejit.backends.cpu.codegen.arithmetic import Arithmetic
 from cubejit.backends.cpu.codegen.memory import Memory, element
+from cubejit.backends.cpu.codegen.serial import each_lane
 from cubejit.backends.cpu.codegen.values import Lanes, Uniform, type_of
 from cubejit.backends.cpu.llvm import VOID, Builder, Loop, Node, counting, either, integer, when, word
-from cubejit.ir import Atomic, Buffer, Program, ops
+from cubejit.ir import Atomic, Buffer, Program, dtypes, ops
 
 MAX_TALLY = 1 << 16  # elements
 
@@ -45,28 +46,37 @@ class Atomics:
             attr, operands = _as_sum(attr), [gang.apply(ops.NEG, buffer.dtype, *operands)]
         mask, type_ = gang.among_active(predicate), type_of(buffer.dtype)
         tally = self._tallies.get(buffer)
-        scalars = [self.memory.addresses[buffer], *((tally.address, tally.length) if tally else ())]
+        base, is_private = self.memory.addresses[buffer], buffer.space != "global"
 
-        def action(f: Builder, scalars: Sequence[Node], index: Node, *values: Node) -> Node | None:
-            def at(base: Node, is_private: bool) -> Node | None:
-                perform = _in_thread if is_private else _across_threads
-                old = perform(attr, f, element(f, base, index, type_), *values)
-                return old if is_read else None
+        def perform(
+            f: Builder, array: Node, index: Node, *values: Node, alone: bool = is_private
+        ) -> Node | None:
+            old = (_in_thread if alone else _across_threads)(
+                attr, f, element(f, array, index, type_), *values
+            )
+            return old if is_read else None
 
-            if not tally:
-                return at(scalars[0], buffer.space != "global")
-            base, copy, length = scalars
+        def tallied(f: Builder, copy: Node, length: Node, array: Node, index: Node, value: Node) -> None:
             is_copied = f.compare("ult", f.resize(index, 64, signed=True), length)
-            return either(f, is_copied, partial(at, copy, True), partial(at, base, False))
+            either(
+                f,
+                is_copied,
+                partial(perform, f, copy, index, value, alone=True),
+                partial(perform, f, array, index, value),
+            )
 
-        if isinstance(offset, Uniform) and attr.kind in _OPERATIONS and not is_read:
+        action: Callable[..., Node | None] = tallied if tally else perform
+        places = [tally.address, tally.length, base] if tally else [base]
+        if isinstance(offset, Uniform) and _is_combinable(attr) and not is_read:
             with gang.if_any(mask).then:
                 total = planes.reduce(gang, _OPERATIONS[attr.kind], buffer.dtype, operands[0], mask)
-                action(self.f, scalars, offset.node, total)
+                action(self.f, *places, offset.node, total)
             return None
-        key = (attr.kind, attr.order, buffer.dtype, buffer.space, len(scalars))
-        vectors = [gang.vector(value) for value in (offset, *operands)]
-        olds = gang.each_lane(key, mask, scalars, vectors, action, type_ if is_read else VOID)
+        key = (attr.kind, attr.order, buffer.dtype, is_private, len(places))
+        operands = [*map(Uniform, places), offset, *operands]
+        olds = each_lane(
+            gang, key, mask, operands, action, type_ if is_read else VOID, is_private or bool(tally)
+        )
         return gang.varying(olds) if is_read else None
 
     def open_tally(self, attr: Atomic, length: Node) -> None:
@@ -103,10 +113,23 @@ def accumulations(program: Program) -> list[Atomic]:
         if op.code is ops.FENCE or (op.code is ops.ATOMIC and op.attr.order != "relaxed"):
             return []
         if op.code in (ops.LOAD, ops.STORE, ops.ATOMIC):
-            is_blind = op.code is ops.ATOMIC and op.attr.kind in _OPERATIONS and used.isdisjoint(op.results)
+            is_blind = op.code is ops.ATOMIC and _is_combinable(op.attr) and used.isdisjoint(op.results)
             uses.setdefault(op.attr.buffer, set()).add(_as_sum(op.attr) if is_blind else None)
     only = (attr for attr, *others in uses.values() if attr and not others)
     return [attr for attr in only if attr.buffer.space == "global" and not attr.buffer.overlaps]
+
+
+def _is_combinable(attr: Atomic) -> bool:
+    """Whether several updates can be made as one."""
+    return attr.kind in _OPERATIONS and not attr.buffer.dtype.is_storage
+
+
+def _updated(attr: Atomic, f: Builder, old: Node, value: Node) -> Node:
+    code, dtype = _OPERATIONS[attr.kind], attr.buffer.dtype
+    if not dtype.is_storage:
+        return Arithmetic(f).apply(code, dtype, old, value)
+    operands = (halves.widen(f, node, dtype) for node in (old, value))
+    return halves.narrow(f, Arithmetic(f).apply(code, dtypes.f32, *operands), dtype)
 
 
 def _as_sum(attr: Atomic) -> Atomic:
@@ -119,7 +142,7 @@ def _in_thread(attr: Atomic, f: Builder, address: Node, *values: Node) -> Node:
     if attr.kind == "compare_exchange":
         f.store(f.select(f.compare("eq", f.bits_of(old), f.bits_of(values[0])), values[1], old), address)
     elif attr.kind in _OPERATIONS:
-        f.store(Arithmetic(f).apply(_OPERATIONS[attr.kind], attr.buffer.dtype, old, *values), address)
+        f.store(_updated(attr, f, old, *values), address)
     elif values:
         f.store(values[0], address)
     return old
@@ -144,7 +167,7 @@ def _across_threads(attr: Atomic, f: Builder, address: Node, *values: Node) -> N
     with Loop(f, f.load(integer(dtype.bits), address, "monotonic")) as loop:
         (expected,) = loop.args
         old = f.convert("bitcast", expected, type_)
-        new = f.bits_of(Arithmetic(f).apply(_OPERATIONS[attr.kind], dtype, old, *values))
+        new = f.bits_of(_updated(attr, f, old, *values))
         found = f.compare_exchange(address, expected, new, order)
         loop.again(f.compare("ne", found, expected), found)
         return loop.result(old)

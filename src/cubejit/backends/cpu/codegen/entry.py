@@ -36,7 +36,7 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
     (words,) = f.parameters
     grid = Grid(f, words, program.grid, plan, is_flat)
     if isinstance(program.grid, Over) and program.grid.rank > 1 and program.grid.small and not is_flat:
-        is_short = f.compare("ule", grid.sizes[plan.lane_axis], plan.width // 3)
+        is_short = f.compare("ule", grid.sizes[plan.lane_axis], plan.width * 3 // 4)
         with when(f, f.all_of(is_short, f.compare("ule", word(WORTH_FLATTENING), grid.points))):
             f.leave(f.call(_provided(f, "flat_entry"), I32, words))
 
@@ -51,7 +51,7 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
     for flag in flags:
         f.store(word(0), flag)
 
-    items, cost = reduce(f.mul, grid.counts), max(1, plan.cost)
+    items, cost = reduce(f.mul, grid.counts), max(1, plan.cost * grid.strip)
 
     def alone() -> Node:
         f.call(run, VOID, words, word(0), items, report, NULL)

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 
 from cubejit.backends.cpu.codegen.arithmetic import Arithmetic
 from cubejit.backends.cpu.codegen.hints import Hints
-from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
+from cubejit.backends.cpu.codegen.values import (
+    Affine,
+    Hint,
+    Lanes,
+    Limit,
+    Undefined,
+    Uniform,
+    Varying,
+    Verdict,
+    type_of,
+)
 from cubejit.backends.cpu.llvm import (
     FALSE,
-    I64,
+    I1,
     TRUE,
-    VOID,
     Builder,
     Fork,
-    Loop,
     Node,
-    Type,
     constant,
+    integer,
     when,
     zero,
 )
-from cubejit.backends.cpu.llvm.flow import Arm
+from cubejit.backends.cpu.llvm.flow import Arm, MaskFork
 from cubejit.backends.cpu.llvm.nodes import sequence
 from cubejit.backends.cpu.machine import Machine
 from cubejit.ir import DType, Opcode, dtypes, ops
@@ -43,7 +53,7 @@ class Gang:
     def constant(self, dtype: DType, number: float) -> Uniform:
         return Uniform(constant(type_of(dtype), number))
 
-    def varying(self, vector: Node, hint: Affine | Verdict | None = None) -> Lanes:
+    def varying(self, vector: Node, hint: Hint | None = None) -> Lanes:
         if self.width == 1:
             return Uniform(vector)
         if isinstance(hint, Affine) and hint.is_exact:
@@ -78,11 +88,30 @@ class Gang:
         if len(scalars) == len(args):
             node = self.arithmetic.apply(code, dtype, *scalars, result=result)
             return Uniform(self.f.keep(node) if result.is_float or node.type.length > 1 else node)
+        if code is ops.AND and (limit := self._tighter(*args) or self._tighter(*reversed(args))):
+            return self.apply(ops.LT, limit.dtype, limit.index, Uniform(limit.bound))
         vectors = [self.vector(arg) for arg in args]
         if code is ops.SELECT and isinstance(args[0], Uniform) and self.items(args[0]) == 1:
             vectors[0] = args[0].node
         vector = self.arithmetic.apply(code, dtype, *vectors, result=result)
         return self.varying(vector, self.hints.derive(code, dtype, args, result))
+
+    def _tighter(self, a: Lanes, b: Lanes) -> Limit | None:
+        """Both conditions as one limit, if they are that."""
+        first, second = _limit(a), _limit(b)
+        if first and isinstance(b, Uniform):
+            never = constant(first.bound.type, first.dtype.limits[0])
+            return replace(first, bound=self.f.select(b.node, first.bound, never))
+        if first and second and first == replace(second, bound=first.bound):
+            same = first.bound is second.bound
+            return (
+                first
+                if same
+                else replace(
+                    first, bound=self.arithmetic.apply(ops.MIN, first.dtype, first.bound, second.bound)
+                )
+            )
+        return None
 
     def choose(self, mask: Lanes, dtype: DType, a: Lanes, b: Lanes) -> Lanes:
         """`a` in the units of `mask`, else `b`."""
@@ -130,7 +159,7 @@ class Gang:
             self.active = Uniform(TRUE)
         else:
             self.active = Varying(
-                mask.vector, Verdict(mask.hint.all, FALSE) if isinstance(mask.hint, Verdict) else None
+                mask.vector, replace(mask.hint, none=FALSE) if isinstance(mask.hint, Verdict) else None
             )
 
     def spread(self, mask: Lanes, items: int) -> Node:
@@ -138,10 +167,11 @@ class Gang:
         return self.f.shuffle(self.vector(mask), [lane for lane in range(self.width) for _ in range(items)])
 
     def bits(self, mask: Lanes) -> Node:
-        """An i64 with a bit for each lane."""
+        """An integer of at least 64 bits, with one for each lane."""
+        type_ = integer(max(64, self.width))
         if isinstance(mask, Uniform):
-            return self.f.select(mask.node, constant(I64, (1 << self.width) - 1), zero(I64))
-        return self.f.resize(self.f.bits_of(mask.vector), 64)
+            return self.f.select(mask.node, constant(type_, (1 << self.width) - 1), zero(type_))
+        return self.f.resize(self.f.bits_of(mask.vector), type_.bits)
 
     def any(self, mask: Lanes) -> Node:
         return (
@@ -155,54 +185,29 @@ class Gang:
 
     def if_any(self, mask: Lanes) -> Fork:
         if isinstance(mask, Varying) and isinstance(mask.hint, Verdict):
-            return Fork(self.f, self.any(mask), surely=mask.hint.all, surely_not=mask.hint.none)
+            return MaskFork(self.f, self.f.bits_of(mask.vector), mask.hint.all, mask.hint.none)
         return Fork(self.f, self.any(mask))
+
+    @contextmanager
+    def only(self, mask: Lanes) -> Iterator[Fork]:
+        """Around code for the lanes of `mask`, which is skipped if there are none."""
+        outer, fork = self.active, self.if_any(mask)
+        if isinstance(fork, MaskFork) and not _limit(mask):
+            mask = Varying(
+                self.f.convert("bitcast", fork.bits, I1.times(self.width)),
+                Verdict(self.surely_all(mask), FALSE),
+            )
+        with fork.then:
+            self.activate(mask)
+            yield fork
+        self.active = outer
 
     def if_maybe(self, mask: Lanes) -> Arm:
         """A rare path, taken unless a quick test shows that `mask` is empty."""
         verdict = self.hints.verdict(mask)
         return when(self.f, self.f.invert(verdict.none) if verdict else self.any(mask), "rare")
 
-    def each_lane(
-        self,
-        key: object,
-        mask: Lanes,
-        scalars: Sequence[Node],
-        operands: Sequence[Node],
-        action: Callable[..., Node | None],
-        returns: Type = VOID,
-    ) -> Node:
-        """Runs `action(builder, scalars, *what the lane holds of operands)` for each lane of `mask`.
 
-        The loop is a function of its own, which all calls with the same `key` and types share. What `action`
-        gives, of type `returns`, is collected in a vector that has zeros for the other lanes.
-        """
-        f = self.f
-        types = [operand.type.times(operand.type.length // self.width) for operand in operands]
-        slots = [f.slot(operand.type, n) for n, operand in enumerate(operands)]
-        for operand, slot in zip(operands, slots, strict=True):
-            f.store(operand, slot)
-        collected = returns.times(returns.length * self.width)
-        if returns != VOID:
-            slots.append(f.slot(collected, len(slots)))
-            f.store(zero(collected), slots[-1])
-
-        def write(h: Builder) -> None:
-            lanes, *rest = h.parameters
-            arrays = rest[len(scalars) :]
-            with when(h, h.compare("ne", lanes, 0)), Loop(h, lanes) as loop:
-                (left,) = loop.args
-                lane = h.intrinsic("cttz", left, TRUE)
-                places = [
-                    h.offset(array, h.mul(lane, type_.length), type_)
-                    for array, type_ in zip(arrays, [*types, returns], strict=False)
-                ]
-                if result := action(h, rest[: len(scalars)], *map(h.load, types, places)):
-                    h.store(result, places[-1])
-                left = h.binary("and", left, h.sub(left, 1))
-                loop.again(h.compare("ne", left, 0), left)
-
-        args = [self.bits(mask), *scalars, *slots]
-        helper = f.module.helper((key, returns, *types), [arg.type for arg in args], write)
-        called = f.call(helper, VOID, *args)
-        return called if returns == VOID else f.load(collected, slots[-1])
+def _limit(mask: Lanes) -> Limit | None:
+    limit = mask.hint.limit if isinstance(mask, Varying) and isinstance(mask.hint, Verdict) else None
+    return None if limit is None or limit.is_opposite else limit

@@ -6,9 +6,12 @@ from functools import reduce
 
 from cubejit.backends.cpu.codegen.gang import Gang
 from cubejit.backends.cpu.codegen.plan import Plan
-from cubejit.backends.cpu.codegen.values import Lanes, Uniform, Varying
-from cubejit.backends.cpu.llvm import I64, Builder, Loop, Node, counting, word
+from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.values import Digits, Lanes, Uniform, Varying
+from cubejit.backends.cpu.llvm import I64, TRUE, Builder, Loop, Node, counting, word
 from cubejit.ir import Cubes, Opcode, Over, dtypes, ops
+
+STRIP = 32  # rows
 
 Positions = dict[tuple[Opcode, int], Lanes]
 
@@ -21,7 +24,16 @@ class Grid:
         rank = 3 if isinstance(grid, Cubes) else grid.rank
         self.sizes = [f.load(I64, f.offset(words, n, I64)) for n in range(rank)]
         # The fastest first: in C order or Fortran order, the lane axis's neighbours come next in memory.
-        self.axes = sorted(range(rank), key=lambda axis: (abs(axis - plan.lane_axis), -axis))
+        self.axes = sorted(
+            range(rank),
+            key=lambda axis: (
+                axis != plan.lane_axis,
+                axis != plan.strip_axis,
+                abs(axis - plan.lane_axis),
+                -axis,
+            ),
+        )
+        self.strip = 1 if is_flat or plan.strip_axis is None else STRIP
 
     @property
     def points(self) -> Node:
@@ -32,11 +44,36 @@ class Grid:
         """The digits of an item's number go up to these, the fastest first."""
         if isinstance(self.grid, Cubes):
             return self.sizes
-        row, *others = [self.points] if self.is_flat or not self.sizes else [self.sizes[a] for a in self.axes]
-        return [self.f.add(self.f.binary("udiv", self.f.sub(row, 1), self.plan.width), 1), *others]
+        f = self.f
+        sizes = [self.points] if self.is_flat or not self.sizes else [self.sizes[axis] for axis in self.axes]
+        steps = [self.plan.width, self.strip, *(1 for _ in sizes)]
+        return [
+            n if by == 1 else f.add(f.binary("udiv", f.sub(n, 1), by), 1)
+            for n, by in zip(sizes, steps, strict=False)
+        ]
 
     @contextmanager
-    def items(self, begin: Node, end: Node) -> Iterator[list[Node]]:
+    def gangs(
+        self, gang: Gang, scheduler: Scheduler, begin: Node, end: Node
+    ) -> Iterator[tuple[Node, Positions]]:
+        """Around the code for each gang of some items. Gives its number in its cube, and its positions."""
+        f = self.f
+        with self._items(begin, end) as digits:
+            if isinstance(self.grid, Cubes):
+                with scheduler.gangs() as number:
+                    yield number, self._enter_cube(gang, digits, number)
+            elif self.strip > 1:
+                top = f.mul(digits[1], self.strip)
+                with counting(
+                    f, top, f.intrinsic("umin", f.add(top, self.strip), self.sizes[self.axes[1]])
+                ) as row:
+                    yield word(0), self._enter_over(gang, [digits[0], row, *digits[2:]])
+            else:
+                yield word(0), self._enter_over(gang, digits)
+        gang.active = Uniform(TRUE)
+
+    @contextmanager
+    def _items(self, begin: Node, end: Node) -> Iterator[list[Node]]:
         """Around the code for one item, whose digits this gives."""
         f, counts = self.f, self.counts
         if len(counts) == 1:
@@ -60,7 +97,7 @@ class Grid:
                 carry = f.resize(is_over, 64)
             rows.again(f.compare("ne", left, length), f.sub(left, length), word(0), *following)
 
-    def enter_over(self, gang: Gang, digits: Sequence[Node]) -> Positions:
+    def _enter_over(self, gang: Gang, digits: Sequence[Node]) -> Positions:
         """Activates the lanes that hold a unit."""
         positions: Positions = {(ops.EXTENT, axis): Uniform(size) for axis, size in enumerate(self.sizes)}
         if not self.sizes:
@@ -77,17 +114,23 @@ class Grid:
             dtype = dtypes.i32
         gang.activate(gang.apply(ops.LT, dtype, lanes, row))
         if self.is_flat:
-            rest: Lanes = Varying(gang.vector(lanes))  # without its hint, which would bet on long rows
-            for axis in self.axes:
-                digit, size = rest, Uniform(self.f.resize(self.sizes[axis], dtype.bits))
+            f, rest = self.f, gang.vector(lanes)
+            sizes = tuple(self.sizes[axis] for axis in self.axes)
+            for n, axis in enumerate(self.axes):
+                digit, size = rest, gang.vector(Uniform(f.resize(sizes[n], dtype.bits)))
                 if axis != self.axes[-1]:
                     digit, rest = (
-                        gang.apply(code, dtype, rest, size) for code in (ops.REMAINDER, ops.QUOTIENT)
+                        gang.arithmetic.apply(code, dtype, rest, size)
+                        for code in (ops.REMAINDER, ops.QUOTIENT)
                     )
-                positions[ops.POSITION, axis] = Varying(self.f.resize(gang.vector(digit), 64, signed=True))
+                factors = tuple(word(k == n) for k in range(len(sizes)))
+                hint = Digits(
+                    word(0), factors, sizes, f.mul(digits[0], gang.width), gang.surely_all(gang.active)
+                )
+                positions[ops.POSITION, axis] = Varying(f.resize(digit, 64, signed=True), hint)
         return positions
 
-    def enter_cube(self, gang: Gang, digits: Sequence[Node], gang_number: Node) -> Positions:
+    def _enter_cube(self, gang: Gang, digits: Sequence[Node], gang_number: Node) -> Positions:
         """Activates the lanes that hold a unit."""
         assert isinstance(self.grid, Cubes)
         positions: Positions = {}

@@ -10,8 +10,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from cubejit.backends.cpu.codegen import digits
 from cubejit.backends.cpu.codegen.arithmetic import Arithmetic, sign_letter
-from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Verdict
+from cubejit.backends.cpu.codegen.values import Affine, Digits, Hint, Lanes, Limit, Uniform, Varying, Verdict
 from cubejit.backends.cpu.llvm import FALSE, TRUE, Builder, Node, constant
 from cubejit.ir import DType, Opcode, dtypes, ops
 
@@ -27,6 +28,8 @@ class Hints:
     def affine(self, value: Lanes) -> Affine | None:
         if isinstance(value, Uniform):
             return Affine(value.node, (0,) * self.width) if value.node.type.length == 1 else None
+        if isinstance(value.hint, Digits):
+            return digits.as_affine(self.f, value.hint, self.width)
         return value.hint if isinstance(value.hint, Affine) else None
 
     def verdict(self, value: Lanes) -> Verdict | None:
@@ -34,9 +37,7 @@ class Hints:
             return Verdict(value.node, self.f.invert(value.node)) if value.node.type.length == 1 else None
         return value.hint if isinstance(value.hint, Verdict) else None
 
-    def derive(
-        self, code: Opcode, dtype: DType, args: Sequence[Lanes], result: DType
-    ) -> Affine | Verdict | None:
+    def derive(self, code: Opcode, dtype: DType, args: Sequence[Lanes], result: DType) -> Hint | None:
         """The hint for an operation's result. `dtype` is that of the last operand."""
         if dtype is dtypes.bool_:
             verdicts = [verdict for arg in args if (verdict := self.verdict(arg))]
@@ -49,6 +50,8 @@ class Hints:
             return self._logic(code, *verdicts)
         if not dtype.is_integer or dtype.bits < 32 or result.is_float:
             return None
+        if hint := digits.derive(self.f, code, dtype, args, result):
+            return hint
         operands = args[1:] if code is ops.SELECT else args
         known = [affine for arg in operands if (affine := self.affine(arg))]
         if len(known) < len(operands):
@@ -57,23 +60,37 @@ class Hints:
             condition = self.verdict(args[0])
             return condition and self._choice(condition, *known)
         if code in ops.COMPARISONS:
-            return self._comparison(code, dtype, *known)
+            verdict, (index, bound) = self._comparison(code, dtype, *known), args
+            if code is ops.LT and isinstance(index, Varying) and isinstance(bound, Uniform):
+                return replace(verdict, limit=Limit(index, dtype, bound.node))
+            return verdict
         if code in (ops.MIN, ops.MAX):
             a, b = known
             return self._choice(
                 self._comparison(ops.LE, dtype, a, b), *((a, b) if code is ops.MIN else (b, a))
             )
-        hint = self._integer(code, dtype, known, result) if result.bits >= 32 else None
-        return hint and replace(hint, holds=self.f.all_of(hint.holds, *(affine.holds for affine in known)))
+        linear = self._integer(code, dtype, known, result) if result.bits >= 32 else None
+        return linear and replace(
+            linear, holds=self.f.jointly(linear.holds, *(affine.holds for affine in known))
+        )
 
     def _logic(self, code: Opcode, a: Verdict, *others: Verdict) -> Verdict | None:
         f = self.f
         if code is ops.NOT:
-            return Verdict(a.none, a.all)
+            return Verdict(a.none, a.all, a.limit and replace(a.limit, is_opposite=not a.limit.is_opposite))
         if code is ops.AND:
-            return Verdict(f.all_of(a.all, others[0].all), f.any_of(a.none, others[0].none))
+            (b,) = others
+            none = f.any_of(a.none, b.none)
+            if (
+                a.limit
+                and b.limit
+                and a.limit == replace(b.limit, bound=a.limit.bound, is_opposite=not b.limit.is_opposite)
+            ):
+                upper, lower = (b.limit, a.limit) if a.limit.is_opposite else (a.limit, b.limit)
+                none = f.any_of(self.arithmetic.apply(ops.LE, upper.dtype, upper.bound, lower.bound), none)
+            return Verdict(f.jointly(a.all, b.all), none)
         if code is ops.OR:
-            return Verdict(f.any_of(a.all, others[0].all), f.all_of(a.none, others[0].none))
+            return Verdict(f.any_of(a.all, others[0].all), f.jointly(a.none, others[0].none))
         if code is ops.SELECT:
             b, c = others
         elif code in (ops.XOR, ops.NE, ops.EQ):
@@ -82,13 +99,13 @@ class Hints:
         else:
             return None
         return Verdict(
-            f.any_of(f.all_of(a.all, b.all), f.all_of(a.none, c.all)),
-            f.any_of(f.all_of(a.all, b.none), f.all_of(a.none, c.none)),
+            f.any_of(f.jointly(a.all, b.all), f.jointly(a.none, c.all)),
+            f.any_of(f.jointly(a.all, b.none), f.jointly(a.none, c.none)),
         )
 
     def _choice(self, condition: Verdict, a: Affine, b: Affine) -> Affine:
         f = self.f
-        takes_a, takes_b = f.all_of(condition.all, a.holds), f.all_of(condition.none, b.holds)
+        takes_a, takes_b = f.jointly(condition.all, a.holds), f.jointly(condition.none, b.holds)
         if a.offsets != b.offsets:
             return replace(a, holds=takes_a) if a.reach else replace(b, holds=takes_b)
         is_exact = a.is_exact and b.is_exact and condition.none is f.invert(condition.all)
@@ -107,18 +124,18 @@ class Hints:
         else:
             apart = f.any_of(self._below(dtype, a, b, strictly=True), self._below(dtype, b, a, strictly=True))
             always, never = (FALSE, apart) if code is ops.EQ else (apart, FALSE)
-        return Verdict(f.all_of(always, a.holds, b.holds), f.all_of(never, a.holds, b.holds))
+        return Verdict(f.jointly(always, a.holds, b.holds), f.jointly(never, a.holds, b.holds))
 
     def _below(self, dtype: DType, a: Affine, b: Affine, strictly: bool) -> Node:
         """Whether every lane of `a` is below every lane of `b`."""
         f, sign = self.f, sign_letter(dtype)
-        if not a.reach:
-            below = f.compare(sign + ("lt" if strictly else "le"), a.base, b.base)
+        if self._unwrapped(dtype, a).number:
+            below = f.compare(sign + ("lt" if strictly else "le"), f.add(a.base, a.reach), b.base)
         else:
             # The bound saturates, so that one comparison also shows that `a` does not wrap.
             gap = constant(b.base.type, a.reach - (not strictly))
             below = f.compare(f"{sign}lt", a.base, f.intrinsic(f"{sign}sub.sat", b.base, gap))
-        return f.all_of(below, self._unwrapped(dtype, b))
+        return f.jointly(below, self._unwrapped(dtype, b))
 
     def _unwrapped(self, dtype: DType, a: Affine) -> Node:
         """Whether adding the offsets overflows in no lane."""
@@ -150,7 +167,7 @@ class Hints:
             left = self.arithmetic.apply(ops.REMAINDER, dtype, a.base, b.base)
             hint = self._division(a, b.base, left, base, code is ops.QUOTIENT)
             positive = self.f.compare("slt", constant(b.base.type, 0), b.base)
-            return replace(hint, holds=self.f.all_of(hint.holds, self._natural(dtype, a), positive))
+            return replace(hint, holds=self.f.jointly(hint.holds, self._natural(dtype, a), positive))
         if number is None:
             return None
         if code is ops.MUL or (code is ops.SHIFT_LEFT and 0 <= number < dtype.bits):
@@ -159,7 +176,7 @@ class Hints:
         if code is ops.SHIFT_RIGHT and 0 <= number < dtype.bits - 1:
             left = self.f.binary("and", a.base, (1 << number) - 1)
             hint = self._division(a, constant(left.type, 1 << number), left, base, is_quotient=True)
-            return replace(hint, holds=self.f.all_of(hint.holds, self._unwrapped(dtype, a)))
+            return replace(hint, holds=self.f.jointly(hint.holds, self._unwrapped(dtype, a)))
         if code in (ops.AND, ops.OR, ops.XOR):
             return self._bitwise(code, a, number, base)
         return None

@@ -1,9 +1,6 @@
 """The function that runs a range of a grid's items."""
 
 import itertools
-from collections.abc import Mapping
-from contextlib import nullcontext
-from functools import reduce
 
 from cubejit import passes
 from cubejit.backends.cpu.codegen.atomics import MAX_TALLY, Atomics, accumulations
@@ -14,10 +11,11 @@ from cubejit.backends.cpu.codegen.plan import Plan
 from cubejit.backends.cpu.codegen.regions import Bets, RegionWriter
 from cubejit.backends.cpu.codegen.reporting import Reporter
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Uniform, type_of
-from cubejit.backends.cpu.llvm import I64, PTR, VOID, Builder, Module, Node, word
+from cubejit.backends.cpu.llvm import I64, PTR, VOID, Builder, Module, Node
 from cubejit.backends.cpu.machine import Machine
-from cubejit.ir import Buffer, Cubes, Parameter, Program, Value, dtypes, ops
+from cubejit.ir import Buffer, Program, Value, dtypes, ops
 
 
 def write_kernel(program: Program, plan: Plan, machine: Machine, is_flat: bool) -> tuple[Builder, int]:
@@ -41,19 +39,21 @@ def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) 
     values, addresses = _arguments(f, program, f.offset(words, len(grid.sizes), I64))
     scratch = Scratch(f, scratch_base)
     addresses |= _shared_arrays(gang, program, scratch)
-    memory = Memory(gang, scratch, addresses)
+    memory = Memory(gang, scratch, addresses, values)
     scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, program))
     atomics = Atomics(memory)
     for attr in accumulations(program):
         affordable = f.mul(f.sub(end, begin), min(MAX_TALLY, 1 + plan.cost // 16))
-        atomics.open_tally(attr, f.intrinsic("umin", _span(f, attr.buffer, values), affordable))
-    has_cubes = isinstance(program.grid, Cubes)
-    with grid.items(begin, end) as digits, scheduler.gangs() if has_cubes else nullcontext(word(0)) as number:
+        atomics.open_tally(attr, f.intrinsic("umin", memory.span(attr.buffer), affordable))
+    tiles = Tiles(memory)
+    with (
+        tiles.walking(() if is_flat else plan.walks.get(None, ())),
+        grid.gangs(gang, scheduler, begin, end) as (number, positions),
+    ):
         for op in program.body.walk():
             if op.code is ops.DECLARE and op.attr not in addresses:
                 memory.declare_local(op.attr, number, plan.gangs if plan.suspended else 1)
-        positions = grid.enter_cube(gang, digits, number) if has_cubes else grid.enter_over(gang, digits)
-        RegionWriter(program, atomics, scheduler, {**values}, positions, bets).region(program.body)
+        RegionWriter(program, atomics, tiles, scheduler, {**values}, positions, bets).region(program.body)
     atomics.merge_tallies()
     f.leave()
     return scratch
@@ -71,19 +71,6 @@ def _arguments(f: Builder, program: Program, words: Node) -> tuple[dict[Value, U
         else:
             values[param.value] = Uniform(f.resize(f.load(I64, address), type_.bits))
     return values, addresses
-
-
-def _span(f: Builder, buffer: Buffer, values: Mapping[Value, Uniform]) -> Node:
-    """One more than the greatest offset in an array."""
-
-    def size(number: Parameter | int) -> Node:
-        node = word(number) if isinstance(number, int) else values[number.value].node
-        return f.resize(node, 64, signed=True)
-
-    reaches = (
-        f.mul(f.sub(size(n), 1), size(stride)) for n, stride in zip(buffer.shape, buffer.strides, strict=True)
-    )
-    return reduce(f.add, (f.intrinsic("smax", reach, word(0)) for reach in reaches), word(1))
 
 
 def _shared_arrays(gang: Gang, program: Program, scratch: Scratch) -> dict[Buffer, Node]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.serial import each_lane
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying, memory_type
 from cubejit.backends.cpu.llvm import (
     I32,
@@ -21,10 +22,11 @@ from cubejit.backends.cpu.llvm import (
     word,
     zero,
 )
-from cubejit.ir import Buffer, dtypes, ops
+from cubejit.ir import Buffer, Parameter, Value, dtypes, ops
 
 BYTE = integer(8)
 CACHE_LINE = 64
+ALIGNMENT = constant(I32, 1)  # of a masked access
 MAX_SPARSENESS = 4  # a wide load may cover this many times the items that it needs
 STACK_BYTES = 8 << 10  # for local arrays, which have a chance of becoming registers there
 
@@ -62,11 +64,38 @@ class Window:
 class Memory:
     """A local array holds its first element for each lane, then its second, and so on."""
 
-    def __init__(self, gang: Gang, scratch: Scratch, addresses: dict[Buffer, Node]) -> None:
+    def __init__(
+        self, gang: Gang, scratch: Scratch, addresses: dict[Buffer, Node], params: Mapping[Value, Uniform]
+    ) -> None:
         self.gang, self.f = gang, gang.f
         self.scratch = scratch
         self.addresses = addresses
+        self._params = params
         self._stack_left = STACK_BYTES
+
+    def span(self, buffer: Buffer) -> Node:
+        """One more than the greatest offset in an array."""
+        f = self.f
+
+        def size(number: Parameter | int) -> Node:
+            return (
+                word(number)
+                if isinstance(number, int)
+                else f.resize(self._params[number.value].node, 64, signed=True)
+            )
+
+        axes = zip(buffer.shape, buffer.strides, strict=True)
+        reaches = (f.mul(f.sub(size(length), 1), size(stride)) for length, stride in axes)
+        return reduce(f.add, (f.intrinsic("smax", reach, word(0)) for reach in reaches), word(1))
+
+    def scattered(self, offset: Lanes) -> Varying | None:
+        """`offset`, unless the lanes' addresses are likely to be near each other."""
+        hint = self.gang.hints.affine(offset)
+        return (
+            offset
+            if isinstance(offset, Varying) and (not hint or hint.reach >= MAX_SPARSENESS * self.gang.width)
+            else None
+        )
 
     def declare_local(self, buffer: Buffer, gang_number: Node, gangs_alive: int) -> None:
         type_ = memory_type(buffer.dtype, max(1, buffer.length) * self.gang.width)
@@ -129,7 +158,7 @@ class Memory:
         mask, whole = gang.among_active(predicate), unit.times(items * gang.width)
         window = self._window(base, offset, unit, MAX_SPARSENESS)
 
-        one_by_one = partial(gather, gang, base, offset.vector, unit, mask)
+        one_by_one = partial(gather, gang, base, offset, unit, mask)
 
         def wide() -> Node:
             assert window
@@ -143,18 +172,18 @@ class Memory:
                     f, gang.any(mask), lambda: f.select(lanes, wide(), zero(whole)), partial(zero, whole)
                 )
             return f.call(
-                f"llvm.masked.load.{whole.suffix}.p0", whole, window.address, _ALIGNMENT, lanes, zero(whole)
+                f"llvm.masked.load.{whole.suffix}.p0", whole, window.address, ALIGNMENT, lanes, zero(whole)
             )
 
         if not window:
             return gang.varying(one_by_one())
         if not self._can_mask(buffer, window):
-            return gang.varying(either(f, f.all_of(gang.surely_all(mask), window.holds), wide, one_by_one))
+            return gang.varying(either(f, f.jointly(gang.surely_all(mask), window.holds), wide, one_by_one))
         careful = partial(either, f, window.holds, masked, one_by_one)
         needed = mask if buffer.space == "global" else predicate
         if not gang.hints.verdict(needed):
             return gang.varying(careful())
-        return gang.varying(either(f, f.all_of(gang.surely_all(needed), window.holds), wide, careful))
+        return gang.varying(either(f, f.jointly(gang.surely_all(needed), window.holds), wide, careful))
 
     def _store(self, buffer: Buffer, offset: Lanes, predicate: Lanes, value: Lanes) -> None:
         gang, f = self.gang, self.f
@@ -162,18 +191,23 @@ class Memory:
         unit, mask = memory_type(buffer.dtype, items), gang.among_active(predicate)
         if isinstance(offset, Uniform) and (items == 1 or isinstance(value, Uniform)):
             with gang.if_any(predicate if isinstance(predicate, Uniform) else mask).then:
-                last = f.binary("xor", f.intrinsic("ctlz", gang.bits(mask), TRUE), 63)
+                bits = gang.bits(mask)
+                last = f.binary("xor", f.intrinsic("ctlz", bits, TRUE), bits.type.bits - 1)
                 f.store(gang.in_lane(value, last), element(f, base, offset.node, unit))
             return
 
         vector = gang.vector(value)
         window = self._window(base, offset, unit, 1)
 
-        def scatter() -> None:
-            def action(h: Builder, scalars: Sequence[Node], index: Node, item: Node) -> None:
-                h.store(item, element(h, scalars[0], index, unit))
+        is_usual = _is_scattered(offset) and not (
+            window and self._can_mask(buffer, window) and window.holds.number
+        )
 
-            gang.each_lane("scatter", mask, [base], [gang.vector(offset), vector], action)
+        def scatter() -> None:
+            def action(h: Builder, start: Node, index: Node, item: Node) -> None:
+                h.store(item, element(h, start, index, unit))
+
+            each_lane(gang, "scatter", mask, [Uniform(base), offset, value], action, is_usual=is_usual)
 
         def wide() -> None:
             assert window
@@ -190,7 +224,7 @@ class Memory:
                     VOID,
                     vector,
                     window.address,
-                    _ALIGNMENT,
+                    ALIGNMENT,
                     lanes,
                 )
                 return
@@ -200,12 +234,12 @@ class Memory:
         if not window or len(set(window.picks)) < len(window.picks):
             scatter()
         elif not self._can_mask(buffer, window):
-            either(f, f.all_of(gang.surely_all(mask), window.holds), wide, scatter)
+            either(f, f.jointly(gang.surely_all(mask), window.holds), wide, scatter)
         elif not gang.hints.verdict(mask):
             either(f, window.holds, masked, scatter)
         else:
             careful = partial(either, f, window.holds, masked, scatter)
-            either(f, f.all_of(gang.surely_all(mask), window.holds), wide, careful)
+            either(f, f.jointly(gang.surely_all(mask), window.holds), wide, careful)
 
     def _can_mask(self, buffer: Buffer, window: Window) -> bool:
         return window.is_dense and (
@@ -228,16 +262,23 @@ class Memory:
         return Affine(first, offsets, gang.surely_all(Varying(same)))
 
 
-_ALIGNMENT = constant(I32, 1)
-
-
-def gather(gang: Gang, base: Node, offsets: Node, unit: Type, mask: Lanes) -> Node:
+def gather(gang: Gang, base: Node, offset: Varying, unit: Type, mask: Lanes) -> Node:
     """Each lane of `mask` loads a `unit`; the others get zeros."""
+    f, whole = gang.f, unit.times(gang.width)
+    if gang.machine.has_mask_registers and unit.length == 1 and unit.bits >= 32:
+        addresses = f.offset(base, offset.vector, unit)
+        symbol = f"llvm.masked.gather.{whole.suffix}.{addresses.type.suffix}"
+        return f.call(symbol, whole, addresses, ALIGNMENT, gang.vector(mask), zero(whole))
 
-    def action(h: Builder, scalars: Sequence[Node], index: Node) -> Node:
-        return h.load(unit, element(h, scalars[0], index, unit))
+    def action(h: Builder, start: Node, index: Node) -> Node:
+        return h.load(unit, element(h, start, index, unit))
 
-    return gang.each_lane("gather", mask, [base], [offsets], action, unit)
+    return each_lane(gang, "gather", mask, [Uniform(base), offset], action, unit, _is_scattered(offset))
+
+
+def _is_scattered(offset: Lanes) -> bool:
+    """Whether there is no bet that the lanes' addresses are near each other."""
+    return isinstance(offset, Varying) and (not isinstance(offset.hint, Affine) or offset.hint.is_exact)
 
 
 def element(f: Builder, base: Node, index: Node, type_: Type) -> Node:

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from cubejit import passes
+from cubejit.backends.cpu.codegen.memory import MAX_SPARSENESS
+from cubejit.backends.cpu.codegen.phases import busy_units
+from cubejit.backends.cpu.codegen.walks import loop_walks, walks
+from cubejit.backends.cpu.codegen.widths import best_width, power_of_two
 from cubejit.backends.cpu.machine import Machine
-from cubejit.ir import Cubes, Op, Program, Region, Value, dtypes, ops
+from cubejit.ir import Cubes, Op, Over, Program, Region, Value, ops
 
 PLANE = 32
-MAX_WIDTH = 64  # a mask fits a word
 GUESSED_TRIPS = 16
 
 _PLANE_CODES = frozenset({ops.SYNC_PLANE, ops.BALLOT, ops.SHUFFLE, ops.PLANE_REDUCE, ops.PLANE_SCAN})
@@ -20,97 +24,95 @@ _PLANE_CODES = frozenset({ops.SYNC_PLANE, ops.BALLOT, ops.SHUFFLE, ops.PLANE_RED
 class Plan:
     width: int  # of a gang
     lane_axis: int  # of the grid or the cube
-    dim: tuple[int, int, int]  # of a cube, padded so that gangs tile it
-    polls: frozenset[Op]  # the loops that may wait for another unit
-    suspended: frozenset[Op]  # the barriers, and all control flow in which one gang gives way to another
     loose: frozenset[Value]  # what is not known to be uniform or affine
+    walks: Mapping[Op | None, Sequence[Op]]  # the accesses with tiles, by their loop; None for the strip
     cost: int  # roughly the instructions for one gang, or one cube
     has_loops: bool
+    # An axis of an `Over` grid, along which a gang takes a strip of steps because its addresses do.
+    strip_axis: int | None = None
+    dim: tuple[int, int, int] = (1, 1, 1)  # of a cube, padded so that gangs tile it
+    polls: frozenset[Op] = frozenset()  # the loops that may wait for another unit
+    # The barriers, and all control flow in which one gang gives way to another.
+    suspended: frozenset[Op] = frozenset()
+    busy: Mapping[Op, Sequence[int]] = field(
+        default_factory=dict
+    )  # gangs with work before and after a barrier
 
     @property
     def gangs(self) -> int:
         """In a cube."""
-        return -(-self.dim[0] * self.dim[1] * self.dim[2] // self.width)
+        return -(-math.prod(self.dim) // self.width)
 
 
 def make_plan(program: Program, machine: Machine) -> Plan:
     grid, body = program.grid, list(program.body.walk())
-    polls: frozenset[Op] = frozenset()
     if isinstance(grid, Cubes):
         axis = next((axis for axis in range(3) if grid.dim[axis] > 1), 0)
-        used = {arg for op in body for arg in op.args}
-        watching = {op for op in body if op.code is ops.ATOMIC and used.intersection(op.results)}
-        polls = frozenset(op for op in _enclosing(program.body, watching) if op.code is ops.LOOP)
     else:
-        axis = passes.lane_axis(program) if grid.rank else 0
+        axis = passes.lane_axis(program)
     variation = passes.variation(program, {(ops.UNIT_POS, axis): (0, 1), (ops.POSITION, axis): (0, 1)})
     values = [value for op in body for value in (*op.results, *(a for r in op.regions for a in r.args))]
     loose = frozenset(value for value in values if variation.offsets(value) is None)
-    width, dim = _best_width(program, machine, loose), (1, 1, 1)
-    if isinstance(grid, Cubes):
-        dim = grid.dim
-        if any(op.code in _PLANE_CODES for op in body):
-            width = PLANE
-        elif polls:  # a gang must not span planes, which may wait for each other
-            width = min(width, PLANE, _power_of_two(grid.units))
-        else:
-            width, dim = _tile_cube(grid, axis, width)
-    elif not grid.rank:
-        width = 1
-    gangs = -(-dim[0] * dim[1] * dim[2] // width)
-    waits = {op for op in body if op.code is ops.SYNC_CUBE} | polls if gangs > 1 else set()
-    registers = -(-4 * width // machine.vector_bytes)
-    return Plan(
-        width,
-        axis,
-        dim,
-        polls,
-        frozenset({*waits, *_enclosing(program.body, waits)}),
-        loose,
-        cost=gangs * _cost(program.body, loose, registers, width),
-        has_loops=any(op.code is ops.LOOP for op in body),
+    scattered = loose | {value for value in values if abs(variation.stride(value) or 0) > MAX_SPARSENESS}
+    loops = [op for op in body if op.code is ops.LOOP]
+    outer = set(_enclosing(program.body, set(loops)))
+    walks: dict[Op | None, Sequence[Op]] = {op: loop_walks(op, scattered) for op in loops if op not in outer}
+    plan = Plan(best_width(program, machine, loose, any(walks.values())), axis, loose, walks, 0, bool(loops))
+    plan = (
+        _for_cubes(plan, program, grid)
+        if isinstance(grid, Cubes)
+        else _for_over(plan, program, grid, scattered)
     )
+    registers = -(-4 * plan.width // machine.vector_bytes)
+    cost = plan.gangs * _cost(program.body, loose, registers, plan.width)
+    return replace(plan, cost=cost, walks=plan.walks if plan.width >= 4 else {})
 
 
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
+def _for_over(plan: Plan, program: Program, grid: Over, scattered: frozenset[Value]) -> Plan:
+    if not grid.rank:
+        return replace(plan, width=1)
+    accesses = (op for op in program.body.walk() if op.code in (ops.LOAD, ops.STORE))
+    if plan.has_loops or scattered.isdisjoint(op.args[0] for op in accesses):
+        return plan
+    for axis in set(range(grid.rank)) - {plan.lane_axis}:
+        along = passes.variation(program, {(ops.POSITION, axis): (0, 1)})
+        if found := walks(program.body, {value for value in scattered if along.stride(value) == 1}):
+            return replace(plan, strip_axis=axis, walks={None: found})
+    return plan
+
+
+def _for_cubes(plan: Plan, program: Program, grid: Cubes) -> Plan:
+    body = list(program.body.walk())
+    used = {arg for op in body for arg in op.args}
+    watching = {op for op in body if op.code is ops.ATOMIC and used.intersection(op.results)}
+    polls = frozenset(op for op in _enclosing(program.body, watching) if op.code is ops.LOOP)
+    if any(op.code in _PLANE_CODES for op in body):
+        width, dim = PLANE, grid.dim
+    elif polls:  # a gang must not span planes, which may wait for each other
+        width, dim = min(plan.width, PLANE, power_of_two(grid.units)), grid.dim
+    else:
+        width, dim = _tile_cube(grid, plan.lane_axis, plan.width)
+    plan = replace(plan, width=width, dim=dim, polls=polls)
+    if plan.gangs == 1:
+        return plan
+    waits = {op for op in body if op.code is ops.SYNC_CUBE} | polls
+    units = busy_units(program, grid.units) if grid.dim[0] == grid.units and not polls else {}
+    busy = {
+        op: [plan.gangs if n == grid.units else -(-n // width) for n in pair] for op, pair in units.items()
+    }
+    return replace(plan, suspended=frozenset({*waits, *_enclosing(program.body, waits)}), busy=busy)
 
 
 def _tile_cube(grid: Cubes, axis: int, width: int) -> tuple[int, tuple[int, int, int]]:
     """Gangs stay inside a row of the cube, where addresses are consecutive, unless rows are tiny."""
     row = grid.dim[axis]
     if row < 4:
-        return min(width, _power_of_two(grid.units)), grid.dim
-    width = min(width, _power_of_two(row))
+        return min(width, power_of_two(grid.units)), grid.dim
+    width = min(width, power_of_two(row))
     while width > 16 and -row % width >= width // 2:
         width //= 2
     x, y, z = (size + -size % width if n == axis else size for n, size in enumerate(grid.dim))
     return width, (x, y, z)
-
-
-def _best_width(program: Program, machine: Machine, loose: frozenset[Value]) -> int:
-    """Several registers wide hides latencies and spreads the scalar work, until values no longer fit."""
-    unit_bytes = max(
-        (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
-    )
-    innermost = [op for op in program.body.walk() if op.code is ops.LOOP and not _has_loop(op.regions[0])]
-    live = max((_live_in(loop.regions[0], loose) for loop in innermost), default=0)
-    if len(loose) > 1500 or 2 * live > machine.vector_registers:
-        registers = 1
-    else:
-        registers = 4 if innermost and 4 * live <= machine.vector_registers else 2
-    return max(2, min(MAX_WIDTH, _power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
-
-
-def _has_loop(region: Region) -> bool:
-    return any(op.code is ops.LOOP for op in region.walk())
-
-
-def _live_in(body: Region, loose: frozenset[Value]) -> int:
-    """How many vectors a loop carries or reads from outside, and one to work with."""
-    made = {result for op in body.walk() for result in op.results}
-    read = {arg for op in body.walk() for arg in op.args}
-    return 1 + sum(value.dtype is not dtypes.bool_ for value in (read - made) & loose)
 
 
 def _enclosing(region: Region, wanted: set[Op]) -> Iterator[Op]:

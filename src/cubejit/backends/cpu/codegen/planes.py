@@ -38,9 +38,6 @@ def shuffle(gang: Gang, mode: ShuffleMode, dtype: DType, value: Lanes, operand: 
     if isinstance(value, Uniform):
         return value
     f, width = gang.f, gang.width
-    if dtype is dtypes.bool_:  # a vector of bools has no address for each lane
-        moved = shuffle(gang, mode, dtypes.u8, gang.apply(ops.CAST, dtype, value, result=dtypes.u8), operand)
-        return gang.apply(ops.CAST, dtypes.u8, moved, result=dtype)
     own = gang.affine(zero(I32), range(width))
     source = operand if mode == "index" else gang.apply(_SOURCES[mode], dtypes.i32, own, operand)
     hint = gang.hints.affine(source)
@@ -71,7 +68,7 @@ def shuffle(gang: Gang, mode: ShuffleMode, dtype: DType, value: Lanes, operand: 
         return gang.choose(present, dtype, Uniform(gang.in_lane(value, source.node)), value)
     table = f.slot(value.vector.type, "shuffle")
     f.store(value.vector, table)
-    gathered = gather(gang, table, source.vector, value.vector.type.times(1), gang.active)
+    gathered = gather(gang, table, source, value.vector.type.times(1), gang.active)
     return gang.choose(present, dtype, Varying(gathered), value)
 
 

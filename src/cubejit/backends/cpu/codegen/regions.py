@@ -9,6 +9,7 @@ from cubejit import passes
 from cubejit.backends.cpu.codegen import planes
 from cubejit.backends.cpu.codegen.atomics import Atomics
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
 from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, zero
 from cubejit.ir import Op, Opcode, Program, Region, Value, ops
@@ -31,12 +32,13 @@ class RegionWriter:
         self,
         program: Program,
         atomics: Atomics,
+        tiles: Tiles,
         scheduler: Scheduler,
         values: dict[Value, Lanes],
         positions: Mapping[tuple[Opcode, int], Lanes],
         bets: Bets,
     ) -> None:
-        self.atomics, memory = atomics, atomics.memory
+        self.atomics, self.tiles, memory = atomics, tiles, atomics.memory
         self.gang = memory.gang
         self.f = self.gang.f
         self.memory, self.scheduler, self.reporter, self.plan = (
@@ -56,7 +58,8 @@ class RegionWriter:
             if op.code is ops.IF:
                 self.values.update(zip(op.results, self._if(op, args[0]), strict=True))
             elif op.code is ops.LOOP:
-                self.values.update(zip(op.results, self._loop(op, args), strict=True))
+                with self.tiles.walking(self.plan.walks.get(op, ())):
+                    self.values.update(zip(op.results, self._loop(op, args), strict=True))
             elif (value := self._operation(op, args)) and op.results:
                 self.values[op.result] = value
         return [self.values[arg] for arg in region.ops[-1].args]
@@ -74,6 +77,10 @@ class RegionWriter:
                 return gang.pack(args)
             case ops.EXTRACT:
                 return gang.unpack(args[0], op.attr)
+            case ops.LOAD if op in self.tiles.open and (offset := self.memory.scattered(args[0])):
+                return self.tiles.load(op, offset, args[1])
+            case ops.STORE if op in self.tiles.open and (offset := self.memory.scattered(args[0])):
+                self.tiles.store(op, offset, *args[1:])
             case ops.LOAD:
                 return self.memory.load(op.attr.buffer, args[0], args[1], op.result.lanes)
             case ops.STORE:
@@ -130,11 +137,8 @@ class RegionWriter:
                 results = self.region(region)
             gang.active = outer
             return results
-        fork = gang.if_any(mask)
-        with fork.then:
-            gang.activate(mask)
+        with gang.only(mask) as fork:
             results = self.region(region)
-        gang.active = outer
         return [self._export(value, lambda node: self._from_arm(fork, node)) for value in results]
 
     def _from_arm(self, fork: Fork, node: Node) -> Node:
@@ -167,7 +171,9 @@ class RegionWriter:
         vector = carry(value.vector)
         if isinstance(hint, Affine):
             return Varying(vector, replace(hint, base=carry(hint.base), holds=carry(hint.holds)))
-        return Varying(vector, hint and Verdict(carry(hint.all), carry(hint.none)))
+        return Varying(
+            vector, Verdict(carry(hint.all), carry(hint.none)) if isinstance(hint, Verdict) else None
+        )
 
     def _loop(self, op: Op, initial: list[Lanes]) -> list[Lanes]:
         gang, f, (body,) = self.gang, self.f, op.regions

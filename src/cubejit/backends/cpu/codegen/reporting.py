@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from cubejit.backends.cpu.codegen.gang import Gang
-from cubejit.backends.cpu.codegen.values import Lanes
+from cubejit.backends.cpu.codegen.serial import each_lane
+from cubejit.backends.cpu.codegen.values import Lanes, Uniform
 from cubejit.backends.cpu.llvm import I64, TRUE, Builder, Node, integer, when, word
 from cubejit.device import reports
 from cubejit.errors import DeadlockError
-from cubejit.ir import Message, Op, Program, dtypes, ops
+from cubejit.ir import Message, Op, Program, ops
 
 # A bit of the CLAIMED word: a cube has given up, so no other may wait for it.
 ABANDONED = 2
@@ -55,15 +56,19 @@ class Reporter:
         """The log has room for all of a record that starts inside it."""
         gang = self.gang
 
-        def action(h: Builder, scalars: Sequence[Node], *words: Node) -> None:
-            (report,) = scalars
-            used = h.update("add", h.offset(report, reports.LOG_USED, I64), word(len(words)), "monotonic")
+        def action(h: Builder, report: Node, *record: Node) -> None:
+            used = h.update("add", h.offset(report, reports.LOG_USED, I64), word(len(record)), "monotonic")
             with when(h, h.compare("ult", used, reports.LOG_WORDS)):
-                _write(h, h.offset(report, h.add(used, reports.LOG), I64), words)
+                _write(h, h.offset(report, h.add(used, reports.LOG), I64), record)
 
-        site = gang.vector(gang.constant(dtypes.i64, self.numbers[op]))
-        vectors = [site, *(_widened(self.f, gang.vector(value)) for value in shown)]
-        gang.each_lane("print", gang.active, [self.report], vectors, action)
+        words = (gang.varying(_widened(self.f, gang.vector(value))) for value in shown)
+        each_lane(
+            gang,
+            "print",
+            gang.active,
+            [Uniform(self.report), Uniform(word(self.numbers[op])), *words],
+            action,
+        )
 
     def _fail(self, site: Node, shown: Sequence[Node], flags: int = 0) -> None:
         f = self.f

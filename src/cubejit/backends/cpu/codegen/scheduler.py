@@ -26,7 +26,7 @@ class Scheduler:
         self.gang, self.f = gang, gang.f
         self.plan, self.scratch, self.reporter = plan, scratch, reporter
         self._resumptions: list[tuple[int, Block]] = []
-        self._arrivals: list[tuple[str, Block]] = []
+        self._arrivals: list[tuple[str, int, Block]] = []  # a state, how many gangs go on from it, and where
 
     @contextmanager
     def gangs(self) -> Iterator[Node]:
@@ -37,8 +37,8 @@ class Scheduler:
                 yield number
             return
         fresh = (word(1 << 30), word(-1))
-        with Loop(f, word(0), word(START), *fresh) as loop:
-            number, released, lowest, highest = loop.args
+        with Loop(f, word(0), word(START), word(count), *fresh) as loop:
+            number, released, busy, lowest, highest = loop.args
             target, dispatch = released, f.block
             if self.plan.polls:  # in a round for those that poll, the others keep their state
                 saved = f.offset(self.scratch.reserve(8 * count), number, I64)
@@ -47,28 +47,29 @@ class Scheduler:
                     f.compare("slt", released, 0), f.intrinsic("smin", state, word(DONE)), released
                 )
                 self._resumptions.append((DONE, f.new_block()))
-                self._arrivals.append((f.name(state), self._resumptions[-1][1]))
+                self._arrivals.append((f.name(state), count, self._resumptions[-1][1]))
             target_name = f.name(target)
             f.frame = Frame(len(f.scopes) - 1, lambda type_: self._reserve(type_, number))
             f.open_scope()
             self._resume(START)
             yield number
-            self._arrivals.append((str(DONE), f.block))
+            self._arrivals.append((str(DONE), count, f.block))
             f.close_scope()
             f.frame = None
             switch(dispatch, target_name, self._resumptions)
 
-            state = self._collect_arrivals()
+            state, next_busy = self._collect_arrivals()
             if self.plan.polls:
                 f.store(state, saved)
             lowest, highest = f.intrinsic("smin", lowest, state), f.intrinsic("smax", highest, state)
             following = f.add(number, 1)
-            loop.again(f.compare("ne", following, count), following, released, lowest, highest)
+            loop.again(f.compare("ne", following, busy), following, released, busy, lowest, highest)
             agree = f.all_of(f.compare("eq", lowest, highest), f.compare("ne", highest, DONE))
             loop.again(
                 f.any_of(agree, f.compare("slt", lowest, 0)) if self.plan.polls else agree,
                 word(0),
                 lowest,
+                next_busy,
                 *fresh,
             )
             with when(f, f.compare("ne", highest, DONE), "rare"):
@@ -81,16 +82,18 @@ class Scheduler:
             missing = gang.apply(ops.AND, dtypes.bool_, started, gang.negate(gang.active))
             with gang.if_maybe(missing), when(self.f, gang.any(missing)):
                 self.reporter.abandon(word(site))
-        self._suspend(FIRST_BARRIER + site)
+        before, after = self.plan.busy.get(op, (self.plan.gangs, self.plan.gangs))
+        if max(before, after) > 1:
+            self._suspend(FIRST_BARRIER + site, after)
 
     def poll(self) -> None:
         """Lets the other gangs run."""
         self.reporter.stop_if_abandoned()
-        self._suspend(-1 - len(self._resumptions))
+        self._suspend(-1 - len(self._resumptions), self.plan.gangs)
 
-    def _suspend(self, state: int) -> None:
+    def _suspend(self, state: int, busy: int) -> None:
         if self.plan.suspended:
-            self._arrivals.append((str(state), self.f.block))
+            self._arrivals.append((str(state), busy, self.f.block))
             self._resume(state)
 
     def _resume(self, state: int) -> None:
@@ -98,15 +101,16 @@ class Scheduler:
         self.f.new_epoch()
         self._resumptions.append((state, self.f.block))
 
-    def _collect_arrivals(self) -> Node:
-        f, name = self.f, self.f.new_name()
+    def _collect_arrivals(self) -> list[Node]:
+        f = self.f
         f.block = f.new_block()
-        for _, block in self._arrivals:
+        for *_, block in self._arrivals:
             jump(block, f.block)
-        f.block.phis.append(
-            f"{name} = phi i64 {', '.join(f'[{s}, %{block.label}]' for s, block in self._arrivals)}"
-        )
-        return f.pin(I64, name)
+        phis = [f.pin(I64, f.new_name()) for _ in range(2)]
+        for n, phi in enumerate(phis):
+            sources = ", ".join(f"[{arrival[n]}, %{arrival[2].label}]" for arrival in self._arrivals)
+            f.block.phis.append(f"{phi.text} = phi i64 {sources}")
+        return phis
 
     def _reserve(self, type_: Type, number: Node) -> Callable[[str], str]:
         """A slot for each gang. Its code needs only names that every part of the function can use."""

@@ -42,6 +42,28 @@ class Verdict:
 
     all: Node
     none: Node
+    limit: Limit | None = None  # what the bool is, where that is known
+
+
+@dataclass(frozen=True, slots=True)
+class Limit:
+    """`index < bound`, or its opposite. Two limits on one index make one, with a single comparison."""
+
+    index: Varying
+    dtype: DType
+    bound: Node
+    is_opposite: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Digits:
+    """In a flat grid: `base` plus a multiple of the position along each axis, the fastest first."""
+
+    base: Node
+    factors: tuple[Node, ...]
+    sizes: tuple[Node, ...]  # of the grid
+    first: Node  # the flat position of lane 0
+    is_full: Node  # whether every lane holds a unit
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,9 +74,10 @@ class Varying:
     """
 
     vector: Node
-    hint: Affine | Verdict | None = None
+    hint: Hint | None = None
 
 
+Hint = Affine | Verdict | Digits
 Lanes = Uniform | Varying
 
 

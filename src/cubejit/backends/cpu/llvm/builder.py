@@ -21,6 +21,8 @@ from cubejit.backends.cpu.llvm.nodes import (
     word,
 )
 
+MAX_TERMS = 12
+
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,
@@ -119,6 +121,32 @@ class Builder(Function):
     def all_of(self, *conditions: Node) -> Node:
         return reduce(lambda a, b: self.binary("and", a, b), conditions)
 
+    def jointly(self, *conditions: Node) -> Node:
+        """`all_of` for scalars, arranged so that as much as can be is decided outside the loops."""
+        terms = list(dict.fromkeys(term for condition in conditions for term in _terms(condition)))
+        if len(terms) > MAX_TERMS:
+            return self.all_of(*conditions)
+        bounded: dict[object, Node] = {}
+        for term in terms:
+            if not term.text.startswith(("icmp slt", "icmp ult")) or not term.height:
+                bounded[term] = term
+                continue
+            # Of two bounds on one number, only the tighter matters.
+            relation, (a, b) = term.text[5:8], term.operands
+            key = (
+                (relation, a, None)
+                if a.depth > b.depth
+                else (relation, None, b)
+                if a.depth < b.depth
+                else term
+            )
+            if (earlier := bounded.get(key)) and a.depth > b.depth:
+                term = self.compare(relation, a, self.intrinsic(f"{relation[0]}min", earlier.operands[1], b))
+            elif earlier:
+                term = self.compare(relation, self.intrinsic(f"{relation[0]}max", earlier.operands[0], a), b)
+            bounded[key] = term
+        return self.all_of(*sorted(bounded.values(), key=lambda term: term.depth))
+
     def any_of(self, *conditions: Node) -> Node:
         return reduce(lambda a, b: self.binary("or", a, b), conditions)
 
@@ -162,6 +190,8 @@ class Builder(Function):
     def bits_of(self, a: Node) -> Node:
         """A float or a mask as an integer of the same size."""
         type_ = integer(a.type.bits * a.type.length)
+        if a.text.startswith("bitcast") and a.operands[0].type == type_:
+            return a.operands[0]
         if a.number is not None and a.type.bits == 1:
             return constant(type_, a.number)
         return self.convert("bitcast", a, type_)
@@ -255,6 +285,17 @@ class Builder(Function):
     def _call_text(self, symbol: str, returns: Type, args: Sequence[Node], flags: str = "") -> str:
         self.module.declare(symbol, f"declare {returns} @{symbol}({', '.join(str(a.type) for a in args)})")
         return f"call {flags} {returns} @{symbol}({_fields(args)})"
+
+
+def _terms(condition: Node) -> list[Node]:
+    """The few conditions whose conjunction this is."""
+    terms = [condition]
+    while len(terms) <= MAX_TERMS and (
+        term := next((t for t in terms if t.height and t.text.startswith("and ")), None)
+    ):
+        terms.remove(term)
+        terms += term.operands
+    return terms
 
 
 def _fields(args: Sequence[Node]) -> str:

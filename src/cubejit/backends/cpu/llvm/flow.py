@@ -8,7 +8,7 @@ from typing import Literal, TypeVar, cast
 
 from cubejit.backends.cpu.llvm.builder import Builder
 from cubejit.backends.cpu.llvm.function import Block, Scope
-from cubejit.backends.cpu.llvm.nodes import FALSE, Node
+from cubejit.backends.cpu.llvm.nodes import Node
 
 Odds = Literal["rare", "even", "usual"]  # how often a condition holds
 Result = TypeVar("Result", bound=Node | None)
@@ -52,27 +52,16 @@ class Arm:
 
 
 class Fork:
-    """A branch, after which both arms meet again.
+    """A branch, after which both arms meet again."""
 
-    `condition` is not computed where one of the cheaper `surely` and `surely_not` holds.
-    """
+    def __init__(self, f: Builder, condition: Node, odds: Odds = "even") -> None:
+        self._open(f, odds)
+        _branch(f, condition, self.then.block, self.otherwise.block, odds)
+        f.block = self._join
 
-    def __init__(
-        self, f: Builder, condition: Node, odds: Odds = "even", surely: Node = FALSE, surely_not: Node = FALSE
-    ) -> None:
+    def _open(self, f: Builder, odds: Odds) -> None:
         self._f, self._join = f, f.new_block()
         self.then, self.otherwise = Arm(f, self._join, odds == "rare"), Arm(f, self._join, odds == "usual")
-        depth = len(f.scopes)
-        for shortcut, arm in ((surely, self.then), (surely_not, self.otherwise)):
-            if shortcut.number != 0:
-                undecided = f.new_block()
-                _branch(f, shortcut, arm.block, undecided)
-                f.block = undecided
-                f.open_scope(is_cold=True)
-        _branch(f, condition, self.then.block, self.otherwise.block, odds)
-        while len(f.scopes) > depth:
-            f.close_scope()
-        f.block = self._join
 
     def merge(self, a: Node, b: Node) -> Node:
         """`a` after the first arm, `b` after the other."""
@@ -85,6 +74,31 @@ class Fork:
         name = self._f.new_name()
         self._join.phis.append(f"{name} = phi {a.type} {', '.join(sources)}")
         return self._f.pin(a.type, name)
+
+
+class MaskFork(Fork):
+    """Its first arm is taken if any of `bits` is set, and has them as `self.bits`.
+
+    They are not computed if one of the cheaper conditions shows that all are set, or none.
+    """
+
+    def __init__(self, f: Builder, bits: Node, all_set: Node, none_set: Node) -> None:
+        self._open(f, "even")
+        depth, sources = len(f.scopes), []
+        for shortcut, arm in ((all_set, self.then), (none_set, self.otherwise)):
+            if shortcut.number != 0:
+                undecided = f.new_block()
+                _branch(f, shortcut, arm.block, undecided)
+                sources += [f"[-1, %{f.block.label}]"] if arm is self.then else []
+                f.block = undecided
+                f.open_scope(is_cold=True)
+        sources.append(f"[{f.name(bits)}, %{f.block.label}]")
+        _branch(f, f.compare("ne", bits, 0), self.then.block, self.otherwise.block)
+        while len(f.scopes) > depth:
+            f.close_scope()
+        with self.then:
+            self.bits = f.pin(bits.type, f.new_name())
+            f.block.phis.append(f"{self.bits.text} = phi {bits.type} {', '.join(sources)}")
 
 
 def either(

@@ -80,7 +80,9 @@ class Function:
         node = self._expressions.get((text, operands))
         if node is None:
             height = 1 + max(operand.height for operand in operands)
-            node = self._expressions[text, operands] = Node(type_, text, operands, height=height, zeros=zeros)
+            depth = max(operand.depth for operand in operands)
+            node = Node(type_, text, operands, height=height, depth=depth, zeros=zeros)
+            self._expressions[text, operands] = node
         if node.height > MAX_HEIGHT:
             self.keep(node)
         return node
@@ -101,8 +103,9 @@ class Function:
 
     def pin(self, type_: Type, name: str, scope: Scope | None = None) -> Node:
         """The value that has `name` from here on."""
-        node = Node(type_, name)
-        place = Place(name, scope or self.scopes[-1], self.block, len(self.block.lines) - 1, self.epoch)
+        scope = scope or self.scopes[-1]
+        node = Node(type_, name, depth=scope.depth)
+        place = Place(name, scope, self.block, len(self.block.lines) - 1, self.epoch)
         self._places[node] = self._homes[node] = place
         return node
 

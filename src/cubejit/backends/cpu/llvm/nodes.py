@@ -63,6 +63,7 @@ class Node:
     is_literal: bool = False
     number: int | None = None  # what each element of an integer constant is, read as signed
     height: int = 0  # the longest chain of instructions that computing it again would take
+    depth: int = 0  # of the innermost scope that it depends on
     zeros: int = 0  # how many low bits of an integer are known to be zero
 
 

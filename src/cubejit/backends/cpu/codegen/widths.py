@@ -1,0 +1,58 @@
+"""How many units a gang has. Several registers' worth hide latencies and spread the scalar work."""
+
+from itertools import accumulate
+
+from cubejit.backends.cpu.machine import Machine
+from cubejit.ir import Op, Over, Program, Region, Value, dtypes, ops
+
+MAX_WIDTH = 128
+LONG_CHAIN = 16  # float operations, beyond which a kernel waits for latencies rather than for memory
+MAX_INSTRUCTIONS = 1000  # for several registers' worth; more take too long to compile
+
+
+def power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
+
+
+def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_walks: bool) -> int:
+    """`loose` are the values that need vectors."""
+    body = list(program.body.walk())
+    unit_bytes = max(
+        (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
+    )
+    floats = sum(value.dtype.is_float for value in loose)
+    has_rows = isinstance(program.grid, Over) and program.grid.rank > 1
+    if has_walks:  # each lane reads a stream of its own
+        registers = 2
+    elif any(op.code in (ops.LOOP, ops.SYNC_CUBE) for op in body):
+        registers = 4
+    elif floats >= LONG_CHAIN:
+        registers = 4 if has_rows else 8
+    else:  # the ends of rows cost more in a wider gang
+        registers = 2
+    live = _most_alive(program.body, loose)
+    while registers > 1 and (
+        registers * live > machine.vector_registers or registers * len(loose) > MAX_INSTRUCTIONS
+    ):
+        registers //= 2
+    return max(2, min(MAX_WIDTH, power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
+
+
+def _most_alive(body: Region, loose: frozenset[Value]) -> int:
+    """The most vectors in use at once. Only innermost loops count, if there are any."""
+    loops = [op for op in body.walk() if op.code is ops.LOOP]
+    innermost = [
+        op.regions[0] for op in loops if not any(inner.code is ops.LOOP for inner in op.regions[0].walk())
+    ]
+    return max(_peak(list(region.walk()), region.args, loose) for region in innermost or [body])
+
+
+def _peak(body: list[Op], carried: list[Value], loose: frozenset[Value]) -> int:
+    born = dict.fromkeys(carried, 0) | {result: n for n, op in enumerate(body) for result in op.results}
+    last_use = {arg: n for n, op in enumerate(body) for arg in op.args}
+    changes = [0] * (len(body) + 1)
+    for value, end in last_use.items():
+        if value in loose and value.dtype is not dtypes.bool_:
+            changes[born.get(value, 0)] += 1
+            changes[end if value in born else len(body)] -= 1
+    return max(accumulate(changes))
