@@ -82,6 +82,13 @@ def row_sums(x: cj.Tensor, out: cj.Tensor):
 
 
 @cj.kernel
+def warp_sums(x: cj.Tensor, out: cj.Tensor):
+    total = cj.plane.sum(x[cj.ABSOLUTE_POS])
+    if cj.UNIT_POS_PLANE == 0:
+        out[cj.ABSOLUTE_POS // cj.PLANE_DIM] = total
+
+
+@cj.kernel
 def histogram(x: cj.Tensor, out: cj.Tensor):
     counts = cj.shared(BINS, cj.i32)
     counts[cj.UNIT_POS] = 0
@@ -120,6 +127,12 @@ extern "C" __global__ void row_sums(const float* __restrict__ x, float* __restri
   for (int column = lane; column < m; column += 32) total += x[row * m + column];
   for (int step = 16; step; step /= 2) total += __shfl_xor_sync(~0u, total, step);
   if (lane == 0) out[row] = total;
+}
+extern "C" __global__ void warp_sums(const float* __restrict__ x, float* __restrict__ out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float total = x[i];
+  for (int step = 16; step; step /= 2) total += __shfl_xor_sync(~0u, total, step);
+  if (threadIdx.x % 32 == 0) out[i / 32] = total;
 }
 extern "C" __global__ void histogram(const int* __restrict__ x, int* out, int n) {
   __shared__ int counts[256];
@@ -227,6 +240,13 @@ def row_sums_of(n, m):
     )
 
 
+def warp_sums_of(n):
+    x, out = normal(n), normal(n // 32)
+    grid = (n // CUBE,), (CUBE,)
+    rivals = {OURS: partial(warp_sums[grid], x, out), "CUDA C++": peer("warp_sums", *grid, x, out)}
+    return out, x.view(-1, 32).sum(1), rivals
+
+
 def histogram_of(n):
     x = torch.randint(BINS, (n,), device="cuda", dtype=torch.int32)
     out = torch.zeros(BINS, device="cuda", dtype=torch.int32)
@@ -245,6 +265,7 @@ WORKLOADS = {
     "a*x+y, 2^24 x 3 f32": lambda: axpy_on((1 << 24, 3), F32),
     "a*x+y, 3 x 2^24 f32": lambda: axpy_on((3, 1 << 24), F32),
     "a*x+y, 8191 x 8191 f32": lambda: axpy_on((8191, 8191), F32),
+    "a*x+y, 300001 x 201 f32": lambda: axpy_on((300001, 201), F32),
     "a*x+y, 64 x 96 x 100 x 104 bf16": lambda: axpy_on((64, 96, 100, 104), BF16),
     "copy, 2^27 bf16 to f32": lambda: copy_of((1 << 27,), BF16, F32),
     "copy, 2^27 f32 to bf16": lambda: copy_of((1 << 27,), F32, BF16),
@@ -259,8 +280,10 @@ WORKLOADS = {
     "naive matmul, 2048": lambda: matmul_of(2048),
     "naive matmul, 256": lambda: matmul_of(256),
     "transpose, 8192 x 8192": lambda: transpose_of(8192, 8192),
-    "warp sums, 2^16 x 1024": lambda: row_sums_of(1 << 16, 1024),
-    "warp sums, 2^21 x 32": lambda: row_sums_of(1 << 21, 32),
+    "warp sums, 2^26": lambda: warp_sums_of(1 << 26),
+    "row sums, 2^16 x 1024": lambda: row_sums_of(1 << 16, 1024),
+    "row sums, 2^19 x 128": lambda: row_sums_of(1 << 19, 128),
+    "row sums, 2^21 x 32": lambda: row_sums_of(1 << 21, 32),
     "histogram, 2^27": lambda: histogram_of(1 << 27),
 }
 

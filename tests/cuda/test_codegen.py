@@ -97,7 +97,7 @@ def test_atomics_compile_with_every_order_and_scope(arch, dtype):
     @cj.kernel
     def every(x):
         for array in x, cj.shared(4, x.dtype):
-            for name, order, scope in zip(names * 5, ORDERS * 2, SCOPES * 3):
+            for name, order, scope in zip(names * 5, ORDERS * 2, SCOPES * 3, strict=False):
                 x[1] = getattr(cj.atomic, name)(array, 0, x[2], order=order, scope=scope)
             for order in ("relaxed", "seq_cst") * (len(names) > 1):
                 cj.atomic.store(array, 0, cj.atomic.load(array, 1, order=order), order=order)

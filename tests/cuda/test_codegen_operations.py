@@ -155,7 +155,8 @@ def test_operations_compile(arch, dtype):
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
 def test_every_native_math_function_compiles(dtype):
-    codes = [c for c in vars(ops).values() if isinstance(c, Opcode) and c.name in cuda_target(90).native]
+    is_native = cuda_target(90).is_native
+    codes = [c for c in vars(ops).values() if isinstance(c, Opcode) and c.meaning and is_native(c, dtype)]
     binary = (ops.FMOD, ops.ATAN2, ops.POW, ops.HYPOT)
-    assert len(codes) == 24
+    assert len(codes) >= 23
     assert compiles(90, dtype, [(code, 1 + (code in binary), dtype) for code in codes])

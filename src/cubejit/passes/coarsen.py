@@ -102,7 +102,7 @@ def checked_in(region: Region) -> dict[Value, None]:
 
 
 def is_index_arithmetic(op: Op) -> bool:
-    """Whether an operation is cheap and harmless enough for a guard to run ahead of its place."""
+    """Whether an operation is cheap and harmless enough for a guard to run it early."""
     if op.code.effect != "none" or op.result.dtype.is_float:
         return False
     return op.code not in _PARTIAL or constant_of(op.args[1]) is not None

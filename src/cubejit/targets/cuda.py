@@ -20,9 +20,10 @@ _ARCHITECTURES = {
     121: (99, 48),
 }
 
-# CUDA's math library has each of these within 4 ulp, in both precisions.
+# CUDA's math library has each of these within 4 ulp, in both precisions. Its f64 log2 is left out for
+# missing some powers of two.
 _MATH = (
-    *("fmod", "rsqrt", "pow", "hypot", "erf", "exp", "exp2", "expm1", "log", "log2", "log1p"),
+    *("fmod", "rsqrt", "pow", "hypot", "erf", "exp", "exp2", "expm1", "log", "log2.f32", "log1p"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "atan2"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
 )

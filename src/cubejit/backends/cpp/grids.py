@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cubejit.device.tape import Int, least
+from cubejit.device.tape import Int, greatest, least
 from cubejit.ir import Cubes, Op, ops
 from cubejit.passes.coarsen import Coarsening
 
@@ -15,6 +15,7 @@ Arrangement = tuple[Sequence[Int], Sequence[Int], Sequence[Int]]
 CUBE_UNITS = 256  # of an `over` kernel that has enough of them
 _LEAST_CUBE_UNITS = 64
 _TILE_WIDTH = 32  # wide rows are cut into tiles, so that neighbouring rows meet in one cache
+_RAGGED_TILE_WIDTH = 128  # where tiles do not start at cache lines, their edges cost more
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class CubeGrid(Grid):
         axis = "xyz"[op.attr]
         if op.code is ops.UNIT_POS:
             return f"threadIdx.{axis}" if self.cubes.dim[op.attr] > 1 else "0"
-        wide = f"count_{axis}" if op.code is ops.CUBE_COUNT else f"first_{axis} + blockIdx.{axis}"
+        wide = f"count_{axis}" if op.code is ops.CUBE_COUNT else _cube(axis, self.cubes.small)
         return f"(u32)({wide})" if self.cubes.small else wide
 
 
@@ -126,18 +127,20 @@ class OverGrid(Grid):
             units //= 2
         if len(self.axes) < 2:
             return units, 1
-        if columns < units // 2:
-            return columns, least(rows, units // columns)
+        if self.coarsening.spacing > 1 or columns < units // 2:
+            widest = greatest(least(units, _RAGGED_TILE_WIDTH), units // rows)
+            width = _div_ceil(columns, _div_ceil(columns, widest))
+            return width, least(rows, units // width)
         height = least(rows, units // _TILE_WIDTH)
         return units // height // _TILE_WIDTH * _TILE_WIDTH, height
 
     def prologue(self) -> list[str]:
         T = "u32" if self.small else "u64"
-        lines = [f"{T} column = ({T})(first_x + blockIdx.x) * blockDim.x + threadIdx.x;"]
+        lines = [f"{T} column = ({T})({_cube('x', self.small)}) * blockDim.x + threadIdx.x;"]
         if len(self.axes) < 2:
             return [*lines, f"if (column >= ({T})columns) return;"]
         lines += [
-            f"{T} tile = ({T})(first_z + blockIdx.z) * gridDim.y + blockIdx.y;",
+            f"{T} tile = ({T})({_cube('z', self.small)}) * gridDim.y + blockIdx.y;",
             f"{T} row = tile * blockDim.y + threadIdx.y;",
             f"if (column >= ({T})columns || row >= ({T})rows) return;",
         ]
@@ -153,6 +156,11 @@ class OverGrid(Grid):
         if op.code is ops.EXTENT:
             return f"(u32)extent_{op.attr}" if self.small else f"extent_{op.attr}"
         return {self.axes[-1]: "row", self.axes[0]: "column"}.get(op.attr, f"position_{op.attr}")
+
+
+def _cube(axis: str, small: bool) -> str:
+    """A cube's place among all launches. A small grid is never cut along x."""
+    return "blockIdx.x" if small and axis == "x" else f"first_{axis} + blockIdx.{axis}"
 
 
 def _div_ceil(a: Int, b: Int) -> Int:

@@ -1,5 +1,6 @@
 """Prints a lowered program as one kernel."""
 
+import itertools
 from collections.abc import Sequence
 
 from cubejit import passes
@@ -7,9 +8,9 @@ from cubejit.backends.cpp.dialect import Dialect
 from cubejit.backends.cpp.grids import Grid
 from cubejit.backends.cpp.memory import Memory
 from cubejit.backends.cpp.planes import PLANE_OPS, Planes
-from cubejit.backends.cpp.types import TYPEDEFS, literal, to_bits, type_name
+from cubejit.backends.cpp.records import Records
+from cubejit.backends.cpp.types import TYPEDEFS, literal, type_name
 from cubejit.backends.cpp.writer import Writer
-from cubejit.device import reports
 from cubejit.ir import Buffer, Op, Program, Region, Value, ops
 from cubejit.passes.coarsen import RARE
 from cubejit.targets import Target
@@ -31,7 +32,7 @@ class _Printer:
             self.out.line(line)
         self.memory = Memory(self.out, program)
         self.planes = Planes(self.out, program, target.plane_dim)
-        self.sites = {op: number for number, op in enumerate(reports.sites(program))}
+        self.records = Records(self.out, program)
 
     def kernel(self) -> str:
         out, params = self.out, []
@@ -50,8 +51,12 @@ class _Printer:
     def region(self, region: Region, mask: str) -> Sequence[Value]:
         """Prints all but the terminator, and gives that one's operands."""
         *inner, terminator = region.ops
-        for op in inner:
-            self.operation(op, mask)
+        for are_checks, run in itertools.groupby(inner, lambda op: op.code is ops.CHECK):
+            if are_checks:
+                self.records.check(list(run))
+            else:
+                for op in run:
+                    self.operation(op, mask)
         return terminator.args
 
     def operation(self, op: Op, mask: str) -> None:
@@ -83,21 +88,14 @@ class _Printer:
                 out.line(out.dialect.statement("sync_cube") + ";")
             case code if code in PLANE_OPS:
                 self.planes.print(op, mask)
-            case ops.CHECK:
-                with out.block(f"if (__builtin_expect(!{out[op.args[0]]}, 0))"):
-                    self.record("record_failure", op, op.args[1:])
             case ops.PRINT:
-                self.record("record_print", op, op.args)
+                self.records.print(op)
             case ops.IF:
                 self.branch(op, mask)
             case ops.LOOP:
                 self.loop(op, mask)
             case code:
                 raise AssertionError(f"{code} has no place in a lowered program")
-
-    def record(self, helper: str, site: Op, shown: Sequence[Value]) -> None:
-        words = [f"first_site + {self.sites[site]}", *(to_bits(self.out[v], v.dtype) for v in shown)]
-        self.out.line(f"{helper}(report, flag, {', '.join(words)});")
 
     def branch(self, op: Op, mask: str) -> None:
         out, condition = self.out, self.out[op.args[0]]

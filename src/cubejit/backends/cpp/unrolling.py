@@ -82,8 +82,10 @@ class _Loop:
     def __init__(self, loop: Op, written: set[Buffer]) -> None:
         self.loop, (self.body,) = loop, loop.regions
         *inner, repeat = self.body.ops
+        self.handed = repeat.args
         self.again, self.following = repeat.args[0], repeat.args[1 : 1 + len(loop.args)]
         self.late = self._late_values()
+        self.checked = [condition for condition in checked_in(self.body) if condition not in self.late]
         self.early = [op for op in inner if op.results and op.results[0] not in self.late]
         self.loads = [
             op
@@ -100,53 +102,56 @@ class _Loop:
         return bool(self.loads) and self.again not in self.late
 
     def unroll(self, out: Builder) -> None:
-        loop = self.loop
-        if turns := _few_turns(loop):
-            state = self._attempt(out, loop.args, turns)[1:]
-        else:
-            with out.inside(Region(args=[Value(arg.dtype, arg.lanes) for arg in loop.args])) as body:
-                go_on, *state = self._attempt(out, body.args, _TURNS)
-                out.op(ops.REPEAT, go_on, *state[1 : 1 + len(loop.args)], *state)
-            main = out.op(ops.LOOP, *loop.args, regions=[body])
-            state = [main.add_result(value.dtype, value.lanes) for value in state]
-        again, *values = state
+        loop, carried = self.loop, len(self.loop.args)
+        few = _few_turns(loop)
+        holds = self._guard(out, loop.args, few or _TURNS)
+        with out.inside(Region()) as fast:
+            out.op(ops.YIELD, *(self._run(out, loop.args, few) if few else self._main_loop(out)))
+        with out.inside(Region()) as refused:
+            unknown = [out.value(ops.UNDEFINED, dtype=v.dtype, lanes=v.lanes) for v in loop.results]
+            out.op(ops.YIELD, out.const(True, bool_), *loop.args, *unknown)
+        again, *values = _with_results(out.op(ops.IF, holds, regions=[fast, refused]), self.handed)
         with out.inside(Region()) as unfinished:
-            rest = out.op(ops.LOOP, *values[: len(loop.args)], attr=RARE, regions=[self.body])
-            out.op(ops.YIELD, *(rest.add_result(value.dtype, value.lanes) for value in loop.results))
+            rest = out.op(ops.LOOP, *values[:carried], attr=RARE, regions=[self.body])
+            out.op(ops.YIELD, *_with_results(rest, loop.results))
         with out.inside(Region()) as finished:
-            out.op(ops.YIELD, *values[len(loop.args) :])
+            out.op(ops.YIELD, *values[carried:])
         _become_branch(out, loop, again, [unfinished, finished])
 
-    def _attempt(self, out: Builder, args: list[Value], count: int) -> list[Value]:
-        """Runs `count` turns or none. Gives whether to try again, then the operands of the last REPEAT."""
-        true, turns, conditions = out.const(True, bool_), list[dict[Value, Value]](), []
-        checked = [condition for condition in checked_in(self.body) if condition not in self.late]
-        values = args
-        for _ in range(count):
-            conditions += [turn.get(self.again, self.again) for turn in turns[-1:]]
-            turns.append(made := dict(zip(self.body.args, values, strict=True)))
-            _copy(out, self.early, made)
-            values = [made.get(value, value) for value in self.following]
-            conditions += [made.get(condition, condition) for condition in checked]
-        holds = reduce(lambda a, b: out.apply(ops.AND, a, b), conditions, true)
+    def _main_loop(self, out: Builder) -> list[Value]:
+        with out.inside(Region(args=[Value(arg.dtype, arg.lanes) for arg in self.body.args])) as body:
+            handed = self._run(out, body.args, _TURNS)
+            following = handed[1 : 1 + len(body.args)]
+            again = out.apply(ops.AND, handed[0], self._guard(out, following, _TURNS))
+            out.op(ops.REPEAT, again, *following, *handed)
+        return _with_results(out.op(ops.LOOP, *self.loop.args, regions=[body]), handed)
 
-        with out.inside(Region()) as fast:
-            for made in turns:
-                made.update(dict.fromkeys(checked, true))
-                _copy(out, self.first_loads, made)
-            values = args
-            for made in turns:
-                made.update(zip(self.body.args, values, strict=True))
-                _copy(out, self.rest, made)
-                values = [made.get(value, value) for value in self.following]
-            handed = [made.get(value, value) for value in self.body.ops[-1].args]
-            out.op(ops.YIELD, *handed)
-        with out.inside(Region()) as refused:
-            unknown = [out.value(ops.UNDEFINED, dtype=v.dtype, lanes=v.lanes) for v in self.loop.results]
-            out.op(ops.YIELD, true, *args, *unknown)
-        branch = out.op(ops.IF, holds, regions=[fast, refused])
-        state = [branch.add_result(value.dtype, value.lanes) for value in handed]
-        return [out.apply(ops.AND, holds, state[0]), *state]
+    def _foresee(self, out: Builder, args: list[Value], count: int) -> list[dict[Value, Value]]:
+        """The early values of each of the next turns."""
+        turns = []
+        for _ in range(count):
+            turns.append(made := dict(zip(self.body.args, args, strict=True)))
+            _copy(out, self.early, made)
+            args = [made.get(value, value) for value in self.following]
+        return turns
+
+    def _guard(self, out: Builder, args: list[Value], count: int) -> Value:
+        turns = self._foresee(out, args, count)
+        conditions = [made.get(self.again, self.again) for made in turns[:-1]]
+        conditions += [made.get(condition, condition) for made in turns for condition in self.checked]
+        return reduce(lambda a, b: out.apply(ops.AND, a, b), conditions, out.const(True, bool_))
+
+    def _run(self, out: Builder, args: list[Value], count: int) -> list[Value]:
+        """Turns that the guard has allowed. Gives the operands of the last one's REPEAT."""
+        turns = self._foresee(out, args, count)
+        for made in turns:
+            made.update(dict.fromkeys(self.checked, out.const(True, bool_)))
+            _copy(out, self.first_loads, made)
+        for made in turns:
+            made.update(zip(self.body.args, args, strict=True))
+            _copy(out, self.rest, made)
+            args = [made.get(value, value) for value in self.following]
+        return [made.get(value, value) for value in self.handed]
 
     def _late_values(self) -> set[Value]:
         """Those that a later turn cannot know before the earlier ones have run."""
@@ -184,3 +189,7 @@ def _few_turns(loop: Op) -> int | None:
 def _copy(out: Builder, originals: list[Op], made: dict[Value, Value]) -> None:
     for op in originals:
         copy_op(out, op, lambda value: value, made)
+
+
+def _with_results(op: Op, like: list[Value]) -> list[Value]:
+    return [op.add_result(value.dtype, value.lanes) for value in like]

@@ -30,9 +30,10 @@ _HELPERS = dict(
         ),
         _instruction("min_nan", "min.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
         _instruction("max_nan", "max.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
+        _instruction("normal_exp2", "ex2.approx.ftz.f32 %0, %1", "f32", "f32"),
         _instruction("f16_to_f32", "cvt.f32.f16 %0, %1", "f32", "u16"),
         _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),
-        # The paired form is four times as fast as the single one.
+        # The paired form runs on a faster unit than the single one.
         _instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32"),
         _instruction("e4m3_to_f16", "cvt.rn.f16x2.e4m3x2 %0, %1", "u32", "u16"),
         _instruction("clamp_to_e4m3", "cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1", "u16", "f32"),
@@ -88,6 +89,8 @@ _TEMPLATES = {
     "plane_reduce.prod": "plane_product({0}, {1})",
 }
 
+# exp2f misses some subnormal powers of two.
+_EXACT_TEMPLATES = {"exp2.f32": "normal_exp2({0} < -126 ? {0} + 64 : {0}) * ({0} < -126 ? 0x1p-64f : 1)"}
 _HELPERS_BEFORE_AMPERE = {
     "f32_to_bf16": """\
 __device__ __forceinline__ u32 f32_to_bf16(f32 x) {
@@ -105,7 +108,12 @@ def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
         for scope in ("cube", "cluster", "device", "system")
     }
     return Dialect(
-        templates={**_TEMPLATES, **fences, **(_TEMPLATES_SINCE_AMPERE if arch >= 80 else {})},
+        templates={
+            **_TEMPLATES,
+            **fences,
+            **(_TEMPLATES_SINCE_AMPERE if arch >= 80 else {}),
+            **({} if fast_math else _EXACT_TEMPLATES),
+        },
         helpers={**_HELPERS, **(_HELPERS_BEFORE_AMPERE if arch < 80 else {})},
         atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
         max_cube_counts=((1 << 31) - 1, 65535, 65535),
