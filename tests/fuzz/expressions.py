@@ -12,6 +12,8 @@ from fuzz.plain import FLOATS, INTEGERS, NUMBERS, TYPES
 from fuzz.syntax import Node
 
 COLUMNS = 4  # of every array; each unit has a row
+ROWS = ("i", "i", "i", "j", "n - 1 - i", "i // 2", "(i + 1) % n", "0")
+STRAY_ROWS = ("i + 1", "i - 1", "2 * i")
 COMPARISONS = ("<", "<=", "==", "!=", ">", ">=")
 
 
@@ -57,8 +59,8 @@ class Scope:
 
 
 class Expressions:
-    def __init__(self, rng, numbers):
-        self.rng, self.numbers = rng, numbers
+    def __init__(self, rng, numbers, planes):
+        self.rng, self.numbers, self.planes = rng, numbers, planes
         self.integers = [name for name in numbers if name in INTEGERS]
         self.strays = rng.random() < 0.3  # whether indices may be out of range
 
@@ -68,7 +70,7 @@ class Expressions:
         own = {"index": self._index, "bool_": self._bool}.get(name)
         own = own or (self._integer if name in INTEGERS else self._float)
         makers = [own, self._any_type, self._mixed if name in NUMBERS else own]
-        return self.rng.choices(makers, (6, 2, 2))[0](name, scope, depth - 1)
+        return self.rng.choices(makers, (6, 3, 2))[0](name, scope, depth - 1)
 
     def literal(self, name):
         if name == "index":
@@ -115,12 +117,41 @@ class Expressions:
         helpers = [helper for helper in scope.helpers if helper.result == name]
         if helpers and rng.random() < 0.8:
             return self.call(rng.choice(helpers), scope, depth - 1)
-        if name in self.numbers and scope.result is None and rng.random() < 0.5:
-            return Node(
-                name, f"{rng.choice(('x', 'x', 'out'))}_{name}[i, {{0}}]", [self.column(scope, depth)]
-            )
+        if self.planes and rng.random() < 0.6:
+            return self._plane(name, scope, depth)
+        if name in self.numbers and scope.result is None and rng.random() < 0.6:
+            return self._load(name, scope, depth)
+        if name in self.numbers and rng.random() < 0.3:
+            operator = rng.choice(("+", "-", "*", "//", ">>") if name in INTEGERS else "+-/")
+            parts = [*(self.of(name, scope, depth) for _ in range(3)), self.small(scope, 0, 2)]
+            return Node(name, f"(cj.vector({{}}, {{}}) {operator} {{}})[{{}}]", parts)
         forms = ["({0} if {2} else {1})", "({0} if {2} else {1})", "cj.select({2}, {0}, {1})"]
         return self._fill(name, scope, depth, forms, _2="bool_")
+
+    def _load(self, name, scope, depth):
+        rng = self.rng
+        row = rng.choice(ROWS + STRAY_ROWS * self.strays)
+        if rng.random() < 0.3:  # behind a guard, which may be off by one
+            k, slack = rng.choice(scope.counters + scope.places["index"]), self.strays and rng.random() < 0.5
+            guard = f"{k} <= {COLUMNS} and {k} > -2" if slack else f"0 <= {k} < {COLUMNS}"
+            return Node(name, f"(x_{name}[{row}, {k}] if {guard} else {{}})", [self.of(name, scope, depth)])
+        if rng.random() < 0.2:
+            return self._fill(name, scope, depth, [f"x_{name}.read_checked(({{0}}, 1))"], _0="index")
+        element = rng.choice((f"x_{name}[{row}, {{}}]", f"x_{name}[{row}, {{}}]", f"out_{name}[i, {{}}]"))
+        return Node(name, element, [self.column(scope, depth)])
+
+    def _plane(self, name, scope, depth):
+        if name == "bool_":
+            forms = ["cj.plane.any({0})", "cj.plane.all({0})", "cj.plane.elect()"]
+            return self._fill(name, scope, depth, [(form, "np.True_") for form in forms])
+        texts = [
+            f"cj.plane.shuffle{mode}({{0}}, {self.rng.randrange(6)})" for mode in ("", "_xor", "_up", "_down")
+        ]
+        if name not in FLOATS:  # the order of float sums is open
+            texts += [
+                f"cj.plane.{fold}({{0}})" for fold in ("sum", "min", "max", "inclusive_sum", "exclusive_sum")
+            ]
+        return self._fill(name, scope, depth, [(text, "{0}") for text in texts])
 
     def _mixed(self, name, scope, depth):
         rng = self.rng

@@ -54,6 +54,9 @@ class Tensor:
     def __getitem__(self, position):
         return self.array[position] if self._holds(position) else self.array.dtype.type(0)
 
+    def read_checked(self, position):
+        return Tensor(self.array, strays=[])[position]
+
     def __setitem__(self, position, value):
         if self._holds(position):
             self.array[position] = cast(self.array.dtype, value)
@@ -89,6 +92,7 @@ def language(strays):
         terminate=_terminate,
         local=lambda length, make: Tensor(np.zeros(length, make(0).dtype), strays),
         reinterpret=lambda x, make: x.view(make(0).dtype),
+        vector=lambda *lanes: np.array(lanes),
         select=lambda condition, a, b: a if condition else b,
         min=np.minimum,
         max=np.maximum,

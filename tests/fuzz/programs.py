@@ -42,7 +42,14 @@ class Statements:
         return self._value(self.rng.choice(["bool_"] * 12 + self.numbers), scope)
 
     def _statement(self, scope, depth):
-        makers = {self._assign: 5, self._update: 3, self._exchange: 1, self._widen: 1, self._store: 2}
+        makers = {
+            self._assign: 5,
+            self._update: 3,
+            self._exchange: 1,
+            self._widen: 1,
+            self._total: 1,
+            self._store: 2,
+        }
         makers |= {self._call: 8} if scope.helpers else {}
         nesting = {self._if: 8, self._for: 5, self._while: 3, self._match: 1}
         makers |= nesting if depth > 0 and self.room > 0 else {}
@@ -86,6 +93,15 @@ class Statements:
         lines = f"{name} = {{0}}\nif {{1}}:\n    {name} = {{2}}\n{place} = {place} - "
         parts = [self._value(a, scope), self._condition(scope), self._value(b, scope)]
         return Node("statement", lines + name, parts, f"{lines}cj.{wide}({name})")
+
+    def _total(self, scope, depth):
+        """A sum that starts as a literal, which counts as an index."""
+        name, element = f"total{next(self._serial)}", self.rng.choice(self.numbers)
+        wide = element if NUMBERS[element].itemsize >= 4 else "f32" if element in FLOATS else "i32"
+        loop = f"\nfor _ in range({{}}):\n    {name} += {{}}\n"
+        result = f"{self.rng.choice(scope.places[element])} = cj.{element}({name} // 2)"
+        parts = [self.expressions.small(scope, 0, 4), self._value(element, scope)]
+        return Node("statement", f"{name} = 0{loop}{result}", parts, f"{name} = cj.{wide}(0){loop}{result}")
 
     def _store(self, scope, depth):
         rng, name = self.rng, self.rng.choice(self.numbers)
@@ -172,12 +188,13 @@ class Program:
         self.seed, self._data_seed = seed, rng.getrandbits(32)
         self.numbers = sorted({rng.choice(list(INTEGERS)), *rng.sample(list(NUMBERS), 2)})
         rng.shuffle(self.numbers)
-        self.shape = rng.choice(((rng.randint(9, 40),), (rng.randint(9, 40),), (3, rng.randint(3, 12))))
+        self.shape = rng.choice(((rng.randint(9, 50),), (rng.choice((16, 48)),), (3, rng.randint(3, 17))))
         self.units = math.prod(self.shape)
-        self.cube_dim = rng.choice((None, None, None, 1, 7, 32, 48))
-        self._layout = rng.choice(("C", "C", "F", "reversed"))
+        self.cube_dim = rng.choice((None, None, None, None, 1, 7, 32, 48, 64))
+        self.uses_planes = bool(self.cube_dim) and rng.random() < 0.35
+        self._layout = rng.choice(("C", "F", "reversed"))
         self._types = [*self.numbers, "index", "bool_"]
-        self._statements = Statements(rng, Expressions(rng, self.numbers))
+        self._statements = Statements(rng, Expressions(rng, self.numbers, self.uses_planes))
         self._helpers = []
         self._helper_bodies = [
             self._helper(rng, f"helper{number}") for number in range(rng.choice((0, 0, 1, 1, 2)))
@@ -186,7 +203,7 @@ class Program:
         places = {name: [owner + name for owner in owners] for name in self._types}
         places[self.numbers[0]] += ["items[0]", "items[1]"] if rng.random() < 0.4 else []
         self._statements.room = rng.choice((1, 1, 1, 2, 2, 3, 5))
-        self._body = self._statements.block(Scope(places, self._helpers, counters=["i", "n"]), 3)
+        self._body = self._statements.block(Scope(places, self._helpers, counters=["i", "j", "n"]), 3)
         self.tree = Node("module", "", [self._body, *self._helper_bodies])
 
     def _helper(self, rng, name):
@@ -212,6 +229,8 @@ class Program:
         arrays = ", ".join(f"x_{name}, out_{name}" for name in self.numbers)
         head = f"@cj.kernel\ndef kernel({arrays}, out_other, n, scale):\n    i = cj.ABSOLUTE_POS\n"
         head += "    if i >= n:\n        return\n" if self.cube_dim else ""
+        along = "cj.UNIT_POS" if self.cube_dim else "cj.position()[-1]"
+        head += f"    j = i % {self.cube_dim or self.shape[-1]}\n" if plain else f"    j = {along}\n"
         before, after = self._surroundings(body)
         struct = self._struct() if "state" in body else ""
         return struct + helpers + head + "".join(f"    {line}\n" for line in [*before, body[4:], *after])

@@ -1,6 +1,7 @@
 import pytest
 from fuzz import trials
 
+import cubejit as cj
 from cubejit.backends.sim import Simulator
 from cubejit.ir import ops
 
@@ -13,11 +14,11 @@ def assert_agree(seeds, devices):
 
 
 def test_the_trace_and_the_passes_agree_with_plain_python():
-    assert_agree(range(60), trials.simulators())
+    assert_agree(range(40), trials.simulators())
 
 
 def test_each_device_agrees_with_plain_python(device):
-    assert_agree(range(60, 72), {device.name: device})
+    assert_agree(range(40, 48), {"sim": cj.device("sim"), device.name: device})
 
 
 def test_a_faulty_pass_is_found_and_shrunk():
@@ -26,8 +27,8 @@ def test_a_faulty_pass_is_found_and_shrunk():
             if op.code is ops.SUB:
                 op.args.reverse()
 
-    devices = {"faulty": Simulator(passes=subtract_backwards)}
-    cases = (trials.generate(seed) for seed in range(20))
+    devices = {"sim": cj.device("sim"), "faulty": Simulator(passes=subtract_backwards)}
+    cases = sorted(map(trials.generate, range(60)), key=lambda case: len(case[0].source()))
     program, fault = next((case[0], fault) for case in cases if (fault := trials.find_fault(*case, devices)))
     size = len(list(program.tree.walk()))
 

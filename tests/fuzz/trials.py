@@ -42,8 +42,10 @@ class Fault(NamedTuple):
 
 
 def expected(program):
+    """What plain Python gives. It has no planes, so there the simulator of the trace is the judge."""
     arguments = program.arguments()
-    return Outcome(arguments, plain.run(program.source(plain=True), arguments, program.units))
+    strayed = plain.run(program.source(plain=True), arguments, program.units)
+    return None if program.uses_planes else Outcome(arguments, strayed)
 
 
 def generate(seed):
@@ -67,6 +69,7 @@ def find_fault(program, wanted, devices):
         except Exception as error:
             kind = re.sub(r"\d+", "N", f"{type(error).__name__}: {error}".splitlines()[0])[:100]
             return Fault(where, kind, "".join(traceback.format_exception(error, limit=-4)))
+        wanted = wanted or found
         if fault := _compare(where, found, wanted):
             return fault
     return None
@@ -101,14 +104,14 @@ def _compare(where, found, wanted):
 
 def shrunk(program, fault, devices):
     """Makes a program as small as it can be with the same kind of fault, and gives that fault."""
-    faults = [fault]
+    faults, judge = [fault], {"sim": cj.device("sim")} if program.uses_planes else {}
 
     def still_fails():
         try:
             wanted = expected(program)
         except Exception:  # the cut left something that is not a program
             return False
-        found = find_fault(program, wanted, {fault.where: devices[fault.where]})
+        found = find_fault(program, wanted, judge | {fault.where: devices[fault.where]})
         if found and found.kind == fault.kind:
             faults.append(found)
         return faults[-1] is found

@@ -263,3 +263,17 @@ def test_planes_that_fall_out_of_step_keep_their_values():
     uneven[1, 96](trips, out)
     per_plane = (3 * (trips * (trips - 1) // 2) + 3).reshape(3, 32).sum(axis=1)
     np.testing.assert_array_equal(out, per_plane.repeat(32)[::-1])
+
+
+def test_a_missed_barrier_is_blamed_before_the_cubes_that_wait_for_it():
+    @cj.kernel
+    def chain(flag, limits):
+        while cj.atomic.load(flag, 0) < cj.CUBE_POS:
+            pass
+        if limits[cj.CUBE_POS] > cj.UNIT_POS:
+            cj.sync_cube()
+        cj.atomic.max(flag, 0, cj.CUBE_POS + 1)
+
+    chain[2, 32](flags(), np.array([32, 32]))
+    with pytest.raises(cj.DeadlockError, match="31 of 32 units"):
+        chain[2, 32](flags(), np.array([31, 32]))

@@ -15,8 +15,13 @@ _GREATEST_TF32 = np.uint32(0x7F7FE000).view(np.float32)
 
 
 def in_double(function: Callable[..., Array]) -> Callable[..., Array]:
-    """A float function, computed in f64 and rounded once."""
-    return lambda *args: function(*(arg.astype(np.float64) for arg in args)).astype(args[0].dtype)
+    """A float function, computed with more bits and rounded once: f32 in double, f64 in long double."""
+
+    def rounded(*args: Array) -> Array:
+        wider = np.float64 if args[0].dtype == np.float32 else np.longdouble
+        return function(*(arg.astype(wider) for arg in args)).astype(args[0].dtype)
+
+    return rounded
 
 
 def _per_item(function: Callable[..., Any]) -> Callable[..., Array]:

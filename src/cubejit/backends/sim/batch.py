@@ -48,10 +48,9 @@ class Batch:
         self.first_unit = first_cube * grid.cube_units
         self.units: Units = np.arange(self.size)
         self.cube, self.place = np.divmod(self.units, grid.cube_units)
-        plane_in_cube, self.lane = np.divmod(self.place, grid.plane_dim)
-        self.planes_per_cube = -(-grid.cube_units // grid.plane_dim)
-        self.plane = self.cube * self.planes_per_cube + plane_in_cube
-        self.planes = cubes * self.planes_per_cube
+        # A compiler puts the units of an `Over` grid into planes too, so they cannot wait for each other.
+        self.lane = (self.place if isinstance(grid.form, Cubes) else self.units) % grid.plane_dim
+        self.plane = np.cumsum(self.lane == 0) - 1
 
     def describe(self, unit: Any) -> str:
         return self.grid.describe(self.first_unit + int(unit))

@@ -49,7 +49,7 @@ class Simulator(HostDevice):
         gpu = cuda_target(arch, backend="sim")
         target = dataclasses.replace(gpu, native=native, features=gpu.features | {"always_checked"})
         super().__init__(target.name, _Compiler(target, passes))
-        self._allocations: weakref.WeakSet[Allocation] = weakref.WeakSet()
+        self._allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self._traffic: Traffic | None = None
 
     @contextmanager
@@ -65,7 +65,7 @@ class Simulator(HostDevice):
 
     def allocate(self, nbytes: int) -> tuple[Allocation, int]:
         memory, address = super().allocate(nbytes)
-        self._allocations.add(allocation := Allocation(memory.owner, address, nbytes))
+        self._allocations[address] = allocation = Allocation(memory.owner, address, nbytes)
         return allocation, address
 
     def load(self, source: Source, binary: bytes) -> Executable:
@@ -73,7 +73,7 @@ class Simulator(HostDevice):
         return _Executable(self, source.simulation)
 
     def run(self, simulation: Simulation, grid: Sequence[int], args: Sequence[int | float]) -> None:
-        simulation.run(grid, args, list(self._allocations), self._traffic)
+        simulation.run(grid, args, list(self._allocations.copy().values()), self._traffic)
 
 
 @dataclass(eq=False)

@@ -49,7 +49,7 @@ class Interpreter:
         self._scheduler = Scheduler(self._batch)
         self._watchdog = Watchdog(self._registers, memory.digest)
         self._trips = 0
-        self._last_loop: Op | None = None
+        self._yielded: list[tuple[Op, Units]] = []  # the loops that gave up their turn in this round
         positions = (ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT)
         self._handlers: dict[Opcode, Callable[..., Any]] = {
             **dict.fromkeys(positions, self._batch.position),
@@ -83,7 +83,7 @@ class Interpreter:
             if self._watchdog.is_stuck(scheduler.parked):
                 raise self._deadlock()
             scheduler.start_round()
-            self._trips, self._last_loop = 0, None
+            self._trips, self._yielded = 0, []
 
     def _run_block(self, block: Block, units: Units) -> None:
         self._watchdog.ran.add(block)
@@ -132,7 +132,8 @@ class Interpreter:
         if edge.loop:
             self._trips += 1
             if self._trips >= _TRIPS_PER_TURN or edge.loop in self._flow.polling:
-                self._trips, self._last_loop = 0, edge.loop
+                self._trips = 0
+                self._yielded.append((edge.loop, units))
                 self._scheduler.park(units)
 
     def _assign(self, value: Value, units: Units, data: Data) -> None:
@@ -153,28 +154,30 @@ class Interpreter:
         return np.take(np.bincount(cubes) == self._batch.grid.cube_units, cubes)
 
     def _deadlock(self) -> DeadlockError:
+        """Blames first a barrier in a cube where nothing runs, since others may wait for that cube."""
         batch, parked = self._batch, self._scheduler.parked
-        if loop := self._last_loop:
-            head = next(
-                edge.target for block in self._flow.blocks for edge in block.edges if edge.loop is loop
-            )
-            return DeadlockError(
-                f"Deadlock: {batch.describe(parked[head][0])} can never leave this loop, as nothing that can"
-                " still run changes what it waits for. A unit may wait for another plane of its cube or for"
-                " an earlier cube, but not for a lane of its own plane.",
-                loop.line,
-            )
+        is_looping = np.zeros(batch.cubes, bool)
+        for _, units in self._yielded:
+            is_looping[batch.cube[units]] = True
         barriers = sorted(filter(_waits, parked), key=lambda block: block.number)
-        waiting = parked[barriers[0]]
-        members = batch.units[batch.cube == batch.cube[waiting[0]]]
-        missing = np.setdiff1d(members, waiting)
-        others = [block.ops[0].line for block in barriers[1:] if missing[0] in parked[block]]
+        for barrier in barriers:
+            cubes = batch.cube[parked[barrier]]
+            if len(halted := cubes[~is_looping[cubes]]):
+                missing = np.setdiff1d(batch.units[batch.cube == halted[0]], parked[barrier])
+                others = [block.ops[0].line for block in barriers if missing[0] in parked[block]]
+                size, why = batch.grid.cube_units, ", as it waits at another" if others else ""
+                return DeadlockError(
+                    f"Deadlock: {size - len(missing)} of {size} units wait at a cj.sync_cube() that"
+                    f" {batch.describe(missing[0])} never reaches{why}. All must reach the same one.",
+                    barrier.ops[0].line,
+                    *others,
+                )
+        loop, units = min(self._yielded, key=lambda entry: entry[1][0])
         return DeadlockError(
-            f"Deadlock: {len(members) - len(missing)} of {len(members)} units wait at a cj.sync_cube() that"
-            f" {batch.describe(missing[0])} never reaches{', as it waits at another' if others else ''}."
-            " Every unit of a cube must reach the same one.",
-            barriers[0].ops[0].line,
-            *others,
+            f"Deadlock: {batch.describe(units[0])} can never leave this loop, as nothing that can still run"
+            " changes what it waits for. A unit may wait for another plane of its cube or for an earlier"
+            " cube, but not for a lane of its own plane.",
+            loop.line,
         )
 
 

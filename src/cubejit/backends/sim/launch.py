@@ -77,8 +77,9 @@ class Simulation:
             copies = grid.cube_units if buffer.space == "local" else 1
             cube_bytes += copies * buffer.length * (buffer.dtype.size + _BYTES_PER_CELL)
         cubes = min(_BATCH_UNITS // grid.cube_units, _BATCH_BYTES // cube_bytes)
+        cubes = 1 << max(0, cubes.bit_length() - 1)
         # Cubes that a GPU would hold at once may wait for each other.
-        return max(cubes, self._target.processors if self._flow.polling else 1)
+        return max(cubes, self._target.processors) if self._flow.polling else cubes
 
 
 def _variable_name(declaration: Op) -> str:

@@ -32,7 +32,7 @@ class Scheduler:
     def park(self, units: Units) -> None:
         """Suspends the planes of these units until the next round."""
         plane = self._batch.plane
-        is_parked = np.zeros(self._batch.planes, bool)
+        is_parked = np.zeros(plane[-1] + 1, bool)
         is_parked[plane[units]] = True
         queue, self.running = self.running, {}
         for block, present in queue.items():

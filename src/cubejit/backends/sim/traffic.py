@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cubejit.backends.sim.batch import Batch, Units, run_starts
 from cubejit.errors import Line
-from cubejit.ir import Op, Over
+from cubejit.ir import Op
 
 _BANKS, _WORD_BYTES, _SECTOR_BYTES = 32, 4, 32
 _Numbers = NDArray[np.int64]
@@ -35,8 +35,7 @@ class Traffic:
 
     def count(self, op: Op, batch: Batch, units: Units, addresses: _Numbers, nbytes: int) -> None:
         """Adds an operation in which each unit touches `nbytes` from its address on."""
-        plane_dim = batch.grid.plane_dim
-        planes = units // plane_dim if isinstance(batch.grid.form, Over) else batch.plane[units]
+        planes = batch.plane[units]
         if op.attr.buffer.space == "global":
             cost = self.sectors[op.line]
             cost.used += len(_distinct_pieces(planes, addresses, nbytes, _SECTOR_BYTES)[0])
@@ -46,7 +45,7 @@ class Traffic:
         elif op.attr.buffer.space == "shared":
             # One pass serves as many lanes as have room in a row of banks.
             lanes_per_pass = max(1, _BANKS * _WORD_BYTES // max(nbytes, _WORD_BYTES))
-            groups = planes * plane_dim + batch.lane[units] // lanes_per_pass
+            groups = planes * batch.grid.plane_dim + batch.lane[units] // lanes_per_pass
             owners, words = _distinct_pieces(groups, addresses, nbytes, _WORD_BYTES)
             banks, depths = np.unique(owners * _BANKS + words % _BANKS, return_counts=True)
             starts = run_starts(banks // _BANKS)
