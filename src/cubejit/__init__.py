@@ -41,7 +41,12 @@ from cubejit.ir.dtypes import (
 )
 from cubejit.lang import atomic, cube, plane
 from cubejit.lang import positions as _positions
+from cubejit.lang.asynchronous import tma
+from cubejit.lang.asynchronous.barriers import Barrier
+from cubejit.lang.asynchronous.copies import commit_copies, copy_async, wait_copies
+from cubejit.lang.asynchronous.maps import TensorMap, shared_for
 from cubejit.lang.builtins import unroll
+from cubejit.lang.clusters import cluster_rank, cluster_size, remote, sync_cluster
 from cubejit.lang.divmod import FastDivmod
 from cubejit.lang.functions import (
     abs,
@@ -101,6 +106,8 @@ from cubejit.lang.functions import (
     trunc,
 )
 from cubejit.lang.layouts import Im2colLayout, PermutedLayout, SwizzledLayout, TiledLayout
+from cubejit.lang.matrices import mma, wgmma
+from cubejit.lang.matrices.fragments import Fragment
 from cubejit.lang.memory import fence, local, shared, sync_cube, sync_plane
 from cubejit.lang.positions import (
     ABSOLUTE_POS,
@@ -124,6 +131,7 @@ from cubejit.lang.positions import (
     position,
     target,
 )
+from cubejit.lang.special import allow_next, ptx, set_max_registers, sync_named, wait_for_previous
 from cubejit.lang.swizzle import Swizzle
 from cubejit.lang.tensor import Tensor, vectorized
 from cubejit.lang.vectors import dot, magnitude, normalize, vector, vector_sum
@@ -171,6 +179,7 @@ __all__ = [
     "UNIT_POS_Y",
     "UNIT_POS_Z",
     "Array",
+    "Barrier",
     "BoundsError",
     "CompileError",
     "Compiled",
@@ -180,6 +189,7 @@ __all__ = [
     "Device",
     "Error",
     "FastDivmod",
+    "Fragment",
     "Im2colLayout",
     "Kernel",
     "KernelError",
@@ -191,12 +201,14 @@ __all__ = [
     "SwizzledLayout",
     "Target",
     "Tensor",
+    "TensorMap",
     "TiledLayout",
     "Vector",
     "View",
     "abs",
     "acos",
     "acosh",
+    "allow_next",
     "asin",
     "asinh",
     "atan",
@@ -211,6 +223,10 @@ __all__ = [
     "cast",
     "ceil",
     "clamp",
+    "cluster_rank",
+    "cluster_size",
+    "commit_copies",
+    "copy_async",
     "copysign",
     "cos",
     "cosh",
@@ -263,15 +279,18 @@ __all__ = [
     "magnitude",
     "max",
     "min",
+    "mma",
     "mul_hi",
     "normalize",
     "plane",
     "position",
     "pow",
+    "ptx",
     "radians",
     "real",
     "recip",
     "reinterpret",
+    "remote",
     "reverse_bits",
     "rhypot",
     "round",
@@ -279,19 +298,24 @@ __all__ = [
     "saturating_add",
     "saturating_sub",
     "select",
+    "set_max_registers",
     "shared",
+    "shared_for",
     "sin",
     "sinh",
     "sqrt",
     "static",
     "struct",
+    "sync_cluster",
     "sync_cube",
+    "sync_named",
     "sync_plane",
     "tan",
     "tanh",
     "target",
     "terminate",
     "tf32",
+    "tma",
     "trailing_zeros",
     "trunc",
     "u8",
@@ -303,6 +327,9 @@ __all__ = [
     "vector",
     "vector_sum",
     "vectorized",
+    "wait_copies",
+    "wait_for_previous",
+    "wgmma",
 ]
 
 if TYPE_CHECKING:

@@ -186,7 +186,13 @@ def checkpoint() -> Callable[[], None]:
     """Gives a function that forgets everything recorded from now on."""
     trace = current()
     region, size, failure = trace.region, trace.size, trace.failure
-    lists: list[list[Any]] = [region.ops, trace.pins, trace.freed, *(scope.paths for scope in trace.scopes)]
+    lists: list[list[Any]] = [
+        region.ops,
+        trace.pins,
+        trace.freed,
+        trace.accumulators,
+        *(scope.paths for scope in trace.scopes),
+    ]
     lengths = [len(items) for items in lists]
     snapshots = [(scope, scope.snapshot) for scope in trace.scopes]
 

@@ -44,6 +44,7 @@ class Trace(Builder):
         self.visits: Counter[Any] = Counter()
         self.positions: dict[str, Value] = {}
         self.freed: list[Buffer] = []
+        self.accumulators: list[Buffer] = []  # those of wgmma, which every wait must keep in place
         self.pins: list[Pin] = []
         self.unassigned: dict[str, str] = {}  # why a name lost its value where paths joined
         self.shown: list[tuple[Value, Field]] = []  # run-time values in strings, with their formats

@@ -107,6 +107,7 @@ class Cubes:
     dim: tuple[int, int, int]
     small: bool  # whether it has fewer than 2**31 units
     axes: int = 3  # the counts after this many are 1
+    cluster: tuple[int, int, int] = (1, 1, 1)  # cubes that run together; it divides the counts
 
     @property
     def units(self) -> int:
@@ -130,3 +131,4 @@ class Program:
     fast_math: bool = False
     params: list[Buffer | Parameter] = field(default_factory=list)
     body: Region = field(default_factory=Region)  # ends with a YIELD of nothing
+    max_registers: int | None = None  # for each unit

@@ -138,6 +138,9 @@ SHUFFLE = Opcode("shuffle", "collective")
 PLANE_REDUCE = Opcode("plane_reduce", "collective")
 PLANE_SCAN = Opcode("plane_scan", "collective")  # inclusive
 
+# What only some hardware has; attr: an Issue of one of `cubejit.ir.instructions`.
+INSTRUCTION = Opcode("instruction", "collective")
+
 # Reports to the host; attr: Message. Shown values are scalars.
 CHECK = Opcode("check", "write")  # (ok, *shown): records a failure, and the unit goes on
 PRINT = Opcode("print", "write")  # (*shown)

@@ -105,7 +105,7 @@ def rhypot(a: Any, b: Any) -> Any:
 
     def inverse(a: Any, b: Any) -> Any:
         # Scaling keeps the length normal wherever its inverse can be represented.
-        scale = select(max(abs(a), abs(b)) > 1, a.dtype(0.5), 4)
+        scale = select(max(abs(a), abs(b)) < 1, a.dtype(4), 0.5)
         return scale / hypot(a * scale, b * scale)
 
     return compute(inverse, float_type(a, b), a, b)

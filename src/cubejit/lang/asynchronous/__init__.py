@@ -1,0 +1,1 @@
+"""Barriers, and the copies that run while a unit goes on."""

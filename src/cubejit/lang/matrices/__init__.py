@@ -1,0 +1,1 @@
+"""The matrix units: fragments, and the instructions that multiply them."""

@@ -1,0 +1,134 @@
+"""Issuing special instructions, and those that need no page of their own."""
+
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from cubejit.errors import CompileError, KernelError
+from cubejit.frontend import Scalar, current, is_const, messages
+from cubejit.frontend.functions import callable_in_kernel
+from cubejit.frontend.primitives import cast, common_type, describe, truth
+from cubejit.ir import Buffer, DType, Op, Value, instructions, ops
+from cubejit.ir.dtypes import i32, index
+from cubejit.ir.instructions import Instruction, Issue
+from cubejit.lang.functions import type_named
+from cubejit.lang.positions import cubes
+from cubejit.lang.tensor import Tensor
+
+Place = tuple[Buffer, Any]  # and an offset
+
+
+def has(feature: str) -> bool:
+    return current().target.has(feature)
+
+
+def require(feature: str) -> None:
+    if not has(feature):
+        raise CompileError(
+            f"{current().target.name} lacks the feature {feature!r}. "
+            f"Test cj.target().has({feature!r}), and give such targets another path."
+        )
+
+
+def issue(
+    instruction: Instruction,
+    places: Sequence[Place] = (),
+    *operands: Any,
+    keeps: Sequence[Buffer] = (),
+    **options: Any,
+) -> Op:
+    """Python numbers and indices among the operands become i32."""
+    require(instruction.feature)
+    if instruction is not instructions.PTX:
+        cubes(f"`{instruction.name}`")
+    offsets = [cast(offset, index).value for _, offset in places]
+    attr = Issue(instruction, tuple(buffer for buffer, _ in places), options, tuple(keeps))
+    return current().op(ops.INSTRUCTION, *offsets, *map(_operand, operands), attr=attr)
+
+
+def _operand(thing: Any) -> Value:
+    dtype = common_type(thing)
+    return cast(thing, i32 if dtype is index else dtype).value  # type: ignore[no-any-return]
+
+
+def result(op: Op, dtype: DType) -> Scalar:
+    return Scalar(op.add_result(dtype))
+
+
+def demand(condition: Any, text: str) -> Any:
+    """A rule of the hardware: refused now if it is known to be broken, and else checked like a bound."""
+    ok = truth(condition)
+    if ok is False:
+        raise CompileError(text)
+    if not (current().checked or has("always_checked")):
+        return True
+    messages.check(ok, KernelError, text)
+    return ok
+
+
+def tensor_in(space: str, x: Any, what: str) -> Tensor:
+    if not isinstance(x, Tensor) or x.buffer.space != space:
+        found = f"in {x.buffer.space} memory" if isinstance(x, Tensor) else describe(x)
+        raise CompileError(f"{what} must be a tensor in {space} memory, not {found}.")
+    return x
+
+
+def known(number: Any, what: str) -> int:
+    if not is_const(number):
+        raise CompileError(f"{what} must be known at compile time.")
+    return operator.index(number)
+
+
+def sync_named(id: Any, units: int, *, wait: bool = True) -> None:
+    """A barrier, numbered 1 to 15, for this many units in whole planes. Without `wait` it only arrives."""
+    width, most = current().target.plane_dim, cubes("cj.sync_named").units
+    if known(units, "The number of units") % width or not 0 < units <= most:
+        raise CompileError(f"A named barrier takes a multiple of {width} units up to {most}, not {units}.")
+    demand((id >= 1) & (id <= 15), f"Named barriers are numbered 1 to 15, not {id}.")
+    issue(instructions.SYNC_NAMED, (), cast(id, i32) & 15, units=units, wait=wait)
+
+
+def set_max_registers(count: int) -> None:
+    """Gives each unit of the calling warpgroup this many registers. More must first be given up by others."""
+    if known(count, "The number of registers") % 8 or not 24 <= count <= 256:
+        raise CompileError(f"A unit can have 24 to 256 registers, in steps of 8, not {count}.")
+    units = cubes("cj.set_max_registers").units
+    at_start = current().program.max_registers or min(65536 // units, 255) // 8 * 8
+    issue(instructions.SET_MAX_REGISTERS, count=count, more=count > at_start)
+
+
+def wait_for_previous() -> None:
+    """Lets this kernel start early. Until here it must not touch global memory that earlier kernels use."""
+    if has("dependent_launch"):
+        issue(instructions.WAIT_FOR_PREVIOUS)
+
+
+def allow_next() -> None:
+    """Once every cube has called this, a following kernel with `cj.wait_for_previous()` may start."""
+    if has("dependent_launch"):
+        issue(instructions.ALLOW_NEXT)
+
+
+def ptx(
+    text: str, *inputs: Any, outputs: Any = (), pure: bool = False, fallback: Callable[..., Any] | None = None
+) -> Any:
+    """Inline PTX. `%0`, `%1`, ... are the outputs, then the inputs: scalars of 16 to 64 bits.
+
+    `outputs` is a type or a tuple of them. Targets without PTX, the simulator too, call `fallback(*inputs)`.
+    `pure` says that it touches no memory, so that it may be moved or dropped.
+    """
+    several = isinstance(outputs, tuple | list)
+    types = [type_named(dtype) for dtype in (outputs if several else [outputs])]
+    if fallback and not has("ptx"):
+        answer = callable_in_kernel(fallback)(*inputs)
+        results = [cast(x, t) for x, t in zip(answer or () if several else [answer], types, strict=True)]
+    else:
+        operands = [cast(x, current().concrete(common_type(x))) for x in inputs]
+        if any(dtype.size < 2 or dtype.weak for dtype in [*types, *(x.dtype for x in operands)]):
+            raise CompileError("The operands of cj.ptx are scalars of 16, 32 or 64 bits, with a fixed type.")
+        if any(int(number) >= len(types) + len(inputs) for number in re.findall(r"%(\d+)", text)):
+            raise CompileError(f"The text names an operand past the {len(types) + len(inputs)} it is given.")
+        op = issue(instructions.PTX, (), *operands, text=text, pure=pure)
+        results = [result(op, dtype) for dtype in types]
+    return tuple(results) if several else results[0]

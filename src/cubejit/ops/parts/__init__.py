@@ -1,0 +1,1 @@
+"""Small pieces that the library's kernels are made of, and that yours can be."""

@@ -1,0 +1,1 @@
+"""`matmul`: its meaning, and a module for each way to compute it."""
