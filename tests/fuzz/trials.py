@@ -1,5 +1,6 @@
 """Runs a random program in each way there is, and compares the results with plain Python's."""
 
+import dataclasses
 import itertools
 import linecache
 import math
@@ -13,15 +14,15 @@ from fuzz.programs import Program
 from fuzz.syntax import shrink
 
 import cubejit as cj
-from cubejit import passes
+from cubejit.backends.cpp import prepare
 from cubejit.backends.sim import Simulator
 from cubejit.ir.verifier import verify
 
 
 def _all_passes(program, target):
+    """A GPU's, which include the CPU's. With no processors to fill, even small grids are coarsened."""
     verify(program)
-    passes.lower(program, target)
-    passes.narrow(program)
+    prepare(program, dataclasses.replace(target, processors=0), max_counts=(1 << 20,) * 3)
     verify(program)
 
 
