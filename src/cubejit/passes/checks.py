@@ -6,7 +6,7 @@ from cubejit.ir import Builder, Op, Program, Region, Value, ops
 MAX_GROUP = 16
 
 # These may hang, or make reports of their own.
-_ENDS_GROUP = frozenset({ops.SYNC_CUBE, ops.PRINT, ops.ATOMIC})
+_ENDS_GROUP = frozenset({ops.SYNC_CUBE, ops.PRINT, ops.ATOMIC, ops.INSTRUCTION})
 
 
 def is_cold(region: Region) -> bool:

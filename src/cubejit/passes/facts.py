@@ -51,8 +51,8 @@ def implied(
         elif op.code in (ops.AND, ops.OR):
             found += [(a, truth) for a, b in (op.args, op.args[::-1]) if _is_never(range_of(b), truth)]
         elif op.code in (ops.IF, ops.SELECT):
-            arms = arm_values(op, condition) if op.regions else op.args[1:]
-            for taken, value, other in (True, *arms), (False, *arms[::-1]):
+            a, b = arm_values(op, condition) if op.regions else op.args[1:]
+            for taken, value, other in (True, a, b), (False, b, a):
                 if _is_never(range_of(other), truth) or _is_never(range_of(op.args[0]), not taken):
                     found += [(op.args[0], taken), (value, truth)]
 

@@ -4,7 +4,7 @@ from functools import reduce
 
 from cubejit.ir import Op, Value, ops
 from cubejit.passes.facts import Facts, Order, implied, orders_of
-from cubejit.passes.intervals import Range, anything, result_range
+from cubejit.passes.intervals import Range, anything, exactly, result_range
 from cubejit.passes.rewriting import arm_values, is_undefined, producer
 
 MAX_DEPTH = 6  # of the expression that gives an argument's next value
@@ -35,14 +35,49 @@ def assume_invariants(loop: Op, facts: Facts) -> None:
                 facts.assume_order(arg, high, slack)
             if high is later and low in invariant and facts.at_most(low, first, slack):
                 facts.assume_order(low, arg, slack)
-        if arg.lanes == 1 and (add := producer(later, ops.ADD)) and add.args[0] is arg:
-            known = facts.ranges[arg].clip(*_guarded(arg, guards, facts))
-            by = _estimate(add.args[1], facts, {})
-            if Range(known.least + by.least, known.greatest + by.greatest).fits(arg.dtype):
-                if by.least >= 0:
-                    facts.assume_order(first, arg, 0)
-                if by.greatest <= 0:
-                    facts.assume_order(arg, first, 0)
+    steps = {arg: step for arg, _, later in counters if (step := _increment(later, arg, facts))}
+    _assume_progress(steps, dict(zip(body.args, loop.args, strict=True)), guards, facts)
+
+
+def _assume_progress(
+    steps: dict[Value, Range], firsts: dict[Value, Value], guards: list[Order], facts: Facts
+) -> None:
+    """A counter that cannot wrap moves one way. If it always moves, it limits how far the others get."""
+    repeats = 1 << 64
+    for arg, step in steps.items():
+        known = facts.ranges[arg]
+        least, greatest, _ = known.clip(*_guarded(arg, guards, facts))
+        if not Range(least + step.least, greatest + step.greatest).fits(arg.dtype):
+            continue
+        if step.least >= 0:
+            facts.assume_order(firsts[arg], arg, 0)
+        elif step.greatest <= 0:
+            facts.assume_order(arg, firsts[arg], 0)
+        if (pace := max(step.least, -step.greatest)) > 0:
+            repeats = min(repeats, (known.greatest - known.least) // pace)
+    for arg, step in steps.items():
+        least, greatest, _ = facts.range_of(firsts[arg])
+        reach = Range(least + repeats * min(step.least, 0), greatest + repeats * max(step.greatest, 0))
+        if reach.fits(arg.dtype):
+            facts.restrict(arg, reach.least, reach.greatest)
+
+
+def _increment(value: Value, arg: Value, facts: Facts, depth: int = MAX_DEPTH) -> Range | None:
+    """What has been added to a scalar argument, modulo its type, to make a value; None if it is no such sum."""
+    if value is arg:
+        return exactly(0) if arg.lanes == 1 else None
+    if (op := value.op) is None or not depth:
+        return None
+    if op.code is ops.ADD:
+        for total, term in op.args, op.args[::-1]:
+            if so_far := _increment(total, arg, facts, depth - 1):
+                more = _estimate(term, facts, {})
+                return Range(so_far.least + more.least, so_far.greatest + more.greatest)
+    if op.code in (ops.IF, ops.SELECT):
+        arms = arm_values(op, value) if op.regions else op.args[1:]
+        steps = [_increment(arm, arg, facts, depth - 1) for arm in arms if not is_undefined(arm)]
+        return reduce(Range.join, filter(None, steps)) if steps and all(steps) else None
+    return None
 
 
 def _defined(value: Value) -> Value:

@@ -1,11 +1,13 @@
 """Where shared buffers lie, whether memory fits a target, and what is written. For either form."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate, count
+from typing import cast
 
 from cubejit.errors import LaunchError, Line
-from cubejit.ir import Buffer, Program, Region, ops
+from cubejit.ir import Buffer, Op, Program, Region, ops
 from cubejit.passes.rewriting import ACCESSES
 from cubejit.targets import Target
 
@@ -25,11 +27,19 @@ class _Lifetime:
 
 
 def written_buffers(program: Program) -> set[Buffer]:
-    return {
-        op.attr.buffer
-        for op in program.body.walk()
-        if op.code is ops.STORE or (op.code is ops.ATOMIC and op.attr.kind != "load")
-    }
+    written: set[Buffer] = set()
+    for op in program.body.walk():
+        if op.code is ops.STORE or (op.code is ops.ATOMIC and op.attr.kind != "load"):
+            written.add(op.attr.buffer)
+        elif op.code is ops.INSTRUCTION:
+            written.update(op.attr.written)
+    return written
+
+
+def _touched(op: Op) -> Sequence[Buffer]:
+    if op.code is ops.INSTRUCTION:
+        return cast(Sequence[Buffer], op.attr.touched)
+    return [op.attr] if op.code is ops.FREE else [op.attr.buffer] if op.code in ACCESSES else []
 
 
 def _nbytes(buffer: Buffer) -> int:
@@ -47,13 +57,12 @@ def _lifetimes(program: Program) -> dict[Buffer, _Lifetime]:
             if op.code is ops.DECLARE and op.attr.space == "shared" and op.attr not in lifetimes:
                 lifetimes[op.attr] = _Lifetime(next(clock))
                 declared.append(op.attr)
-            elif op.code is ops.FREE or op.code in ACCESSES:
-                buffer = op.attr if op.code is ops.FREE else op.attr.buffer
+            for buffer in _touched(op):
                 # An access may follow a FREE that only another branch ran.
                 if buffer in lifetimes and (op.code is ops.FREE or lifetimes[buffer].end < math.inf):
                     lifetimes[buffer].end = next(clock)
                     released.append(buffer)
-            elif op.regions:
+            if op.regions:
                 start, first_declared, first_released = next(clock), len(declared), len(released)
                 visit(op.regions[0])
                 if op.code is ops.LOOP:  # what an iteration inherits or leaves behind lasts the whole loop

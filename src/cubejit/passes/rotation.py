@@ -30,7 +30,12 @@ def _find_test(loop: Op) -> int | None:
     """Where the loop has `IF c {YIELD} else {EXIT}`, after nothing but a little integer arithmetic."""
     body = loop.regions[0].ops
     place = next((index for index, op in enumerate(body[:MAX_COPIED]) if not _is_counting(op)), None)
-    if place is None or body[place].code is not ops.IF or body[-1].code is not ops.YIELD:
+    if (
+        place is None
+        or place == len(body) - 2
+        or body[place].code is not ops.IF
+        or body[-1].code is not ops.YIELD
+    ):
         return None
     stay, leave = (arm.ops for arm in body[place].regions)
     stays = len(stay) == 1 and stay[0].code is ops.YIELD and not stay[0].args

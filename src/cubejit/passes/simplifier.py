@@ -8,14 +8,17 @@ from cubejit.ir import Builder, DType, Op, Opcode, Program, Region, Value, const
 from cubejit.passes.checks import is_cold
 from cubejit.passes.dead_code import remove_dead_code
 from cubejit.passes.identities import COMMUTATIVE, EXACT_RULES, FAST_MATH_RULES
+from cubejit.passes.memory import written_buffers
 from cubejit.passes.rewriting import ACCESSES, Replacements, build, is_undefined, merges, number_of
 
-# An IF with no more than this many cheap operations runs both arms and selects.
-MAX_FLATTENED = 8
+# An IF whose operations are cheap and cost no more than this runs both arms and selects.
+MAX_FLATTENED = 24
+FLOAT_COST = 3
 _CHEAP = ops.COMPARISONS | {
     *(ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.FMA, ops.COPYSIGN, ops.SELECT),
     *(ops.AND, ops.OR, ops.XOR, ops.NOT, ops.SHIFT_LEFT, ops.SHIFT_RIGHT, ops.CAST, ops.BITCAST),
-    *(ops.PACK, ops.EXTRACT, ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT),
+    *(ops.MUL_HI, ops.QUOTIENT, ops.REMAINDER, ops.PACK, ops.EXTRACT),
+    *(ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT),
 }
 # Defined only for some second operands, which a condition around them may be what ensures.
 _PARTIAL = frozenset({ops.QUOTIENT, ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT})
@@ -36,11 +39,19 @@ def _runs_anywhere(op: Op) -> bool:
     return number is not None and 0 < number < limit
 
 
+def _is_cheap(body: list[Op]) -> bool:
+    return (
+        all(op.code in _CHEAP and _runs_anywhere(op) for op in body)
+        and sum(FLOAT_COST if op.result.dtype.is_float else 1 for op in body) <= MAX_FLATTENED
+    )
+
+
 @dataclass(slots=True)
 class _Scope:
     region: Region
     is_loop: bool = False
     is_cold: bool = False
+    may_report: bool = False  # whether it holds anything that a check must not overtake
     keys: list[Hashable] = field(default_factory=list)  # what it added to the known operations
 
 
@@ -58,6 +69,7 @@ class _Simplifier(Builder):
         self.loops: list[int] = []  # which of the scopes are loops
         self.depths: dict[Value, int] = {}  # of the scope that defines a value, if it is not the outermost
         self.epoch = 0  # changes whenever memory may have
+        self.written = written_buffers(program)
         self.has_stale_uses = False
 
     def run(self) -> None:
@@ -102,6 +114,8 @@ class _Simplifier(Builder):
         depth = len(self.scopes) - 1 if depth is None else depth
         scope = self.scopes[depth]
         scope.region.ops.append(op)
+        if op.code.effect != "none" and op.code not in (ops.LOAD, ops.STORE):
+            scope.may_report = True
         for result in op.results:
             self.depths[result] = depth
         if key is not None:
@@ -152,6 +166,7 @@ class _Simplifier(Builder):
 
     def effect(self, op: Op) -> None:
         key: Hashable = None
+        is_timeless = op.code is ops.CHECK
         if op.code in ACCESSES and number_of(op.args[1]) is False:
             self.replaced.bind(op.results, [self.const(0, v.dtype, v.lanes) for v in op.results])
             return
@@ -160,13 +175,24 @@ class _Simplifier(Builder):
                 return
             key = (op.code, op.args[0])
         elif op.code is ops.LOAD:
-            key = (op.attr, self.epoch, op.result.lanes, *op.args)
+            buffer = op.attr.buffer
+            is_timeless = buffer.space == "global" and not buffer.overlaps and buffer not in self.written
+            key = (op.attr, None if is_timeless else self.epoch, op.result.lanes, *op.args)
         else:
             self.epoch += 1
         if earlier := self.known.get(key):
             self.replaced.bind(op.results, earlier.results)
         else:
-            self.place(op, key)
+            self.place(op, key, self.earliest_depth(op) if is_timeless and self.hoist else None)
+
+    def earliest_depth(self, op: Op) -> int:
+        """How far an effect may move out of loops. A loop's body runs at least once; an arm may not."""
+        depth, needed = len(self.scopes) - 1, max(self.depths.get(arg, 0) for arg in op.args)
+        while depth > needed and self.scopes[depth].is_loop:
+            if op.code is ops.CHECK and self.scopes[depth].may_report:
+                break
+            depth -= 1
+        return depth
 
     def inline(self, region: Region) -> list[Value]:
         """Visits a region's operations in the current scope, and gives its terminator's operands."""
@@ -183,10 +209,7 @@ class _Simplifier(Builder):
             return
         for arm in op.regions:
             self.nested(_Scope(arm, is_cold=is_cold(arm)))
-        then, otherwise = (arm.ops for arm in op.regions)
-        if len(then) + len(otherwise) - 2 <= MAX_FLATTENED and all(
-            inner.code in _CHEAP and _runs_anywhere(inner) for inner in then[:-1] + otherwise[:-1]
-        ):
+        if _is_cheap([inner for arm in op.regions for inner in arm.ops[:-1]]):
             for arm in op.regions:
                 arm.ops[-1].args, arm.ops = self.inline(arm), arm.ops[-1:]
         if any(len(arm.ops) > 1 for arm in op.regions):

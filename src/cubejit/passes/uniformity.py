@@ -72,8 +72,9 @@ class Variation:
         for op in region.ops:
             if op.regions:
                 self._control(op)
-            elif op.results and op.code not in _ALWAYS_UNIFORM:
-                self._define(op.results[0], self._result(op), op.args)
+            elif op.code not in _ALWAYS_UNIFORM:
+                for result in op.results:
+                    self._define(result, self._result(op), op.args)
 
     def _control(self, op: Op) -> None:
         for arg, first in zip(op.regions[0].args, op.args, strict=False):
