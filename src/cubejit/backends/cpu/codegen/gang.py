@@ -184,6 +184,8 @@ class Gang:
         return verdict.all if verdict else self.f.compare("eq", self.f.bits_of(self.vector(mask)), -1)
 
     def if_any(self, mask: Lanes) -> Fork:
+        if (limit := _limit(mask)) and (least := self.hints.least(limit.index, limit.dtype)):
+            return Fork(self.f, self.arithmetic.apply(ops.LT, limit.dtype, least, limit.bound))
         if isinstance(mask, Varying) and isinstance(mask.hint, Verdict):
             return MaskFork(self.f, self.f.bits_of(mask.vector), mask.hint.all, mask.hint.none)
         return Fork(self.f, self.any(mask))

@@ -37,6 +37,11 @@ class Hints:
             return Verdict(value.node, self.f.invert(value.node)) if value.node.type.length == 1 else None
         return value.hint if isinstance(value.hint, Verdict) else None
 
+    def least(self, value: Lanes, dtype: DType) -> Node | None:
+        """The least that any lane holds, if a scalar surely tells it."""
+        hint = self.affine(value)
+        return hint.base if hint and hint.is_exact and self._unwrapped(dtype, hint).number else None
+
     def derive(self, code: Opcode, dtype: DType, args: Sequence[Lanes], result: DType) -> Hint | None:
         """The hint for an operation's result. `dtype` is that of the last operand."""
         if dtype is dtypes.bool_:

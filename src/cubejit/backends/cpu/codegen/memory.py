@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
 
@@ -228,7 +229,8 @@ class Memory:
                     lanes,
                 )
                 return
-            with gang.if_any(mask).then:  # no other thread sees scratch, so its old values can be put back
+            # No other thread sees scratch, so its old values can be put back.
+            with nullcontext() if predicate == Uniform(TRUE) else gang.if_any(mask).then:
                 f.store(f.select(lanes, vector, f.load(vector.type, window.address)), window.address)
 
         if not window or len(set(window.picks)) < len(window.picks):

@@ -1,39 +1,30 @@
 """Finds the stretches between barriers in which only a cube's first units work, as in a tree reduction."""
 
-from collections import Counter
-from collections.abc import Sequence
 from itertools import pairwise
 
-from cubejit.ir import Op, Program, Value, constant_of, ops
+from cubejit.ir import Op, Program, constant_of, ops
 
 
 def busy_units(program: Program, units: int) -> dict[Op, tuple[int, int]]:
     """For each barrier of a one-dimensional cube: how many units have work before it, and after it."""
-    uses = Counter(arg for op in program.body.walk() for arg in op.args)
     busy = {}
     for region in (program.body, *(inner for op in program.body.walk() for inner in op.regions)):
         stops = [n for n, op in enumerate(region.ops) if op.code is ops.SYNC_CUBE]
         ends = [*stops, len(region.ops) - 1] if region is program.body else stops
-        counts = [_workers(region.ops[start + 1 : end], uses, units) for start, end in pairwise(ends)]
+        phases = (region.ops[start + 1 : end] for start, end in pairwise(ends))
+        counts = [max([1, *(_takers(op, units) for op in phase)]) for phase in phases]
         for n, pair in zip(stops, pairwise([units, *counts, units]), strict=False):
             busy[region.ops[n]] = pair
     return busy
 
 
-def _workers(phase: Sequence[Op], uses: Counter[Value], units: int) -> int:
-    inside = [
-        op for top in phase for op in (top, *(inner for region in top.regions for inner in region.walk()))
-    ]
-    used_inside = Counter(arg for op in inside for arg in op.args)
-    escapes = any(uses[result] != used_inside[result] for op in phase for result in op.results)
-    if escapes or any(op.code is ops.SYNC_CUBE for op in inside):
-        return units
-    return max((_takers(op, units) for op in phase if op.code.effect != "none"), default=1)
-
-
 def _takers(op: Op, units: int) -> int:
     """No unit from this one on does anything in an operation."""
+    if op.code.effect == "none":
+        return 0
     if op.code is not ops.IF or op.results or len(op.regions[1].ops) > 1:
+        return units
+    if any(inner.code is ops.SYNC_CUBE for inner in op.regions[0].walk()):
         return units
     test = op.args[0].op
     if not test or test.code not in (ops.LT, ops.LE, ops.EQ) or (bound := constant_of(test.args[1])) is None:
@@ -48,4 +39,4 @@ def _takers(op: Op, units: int) -> int:
         source = source.args[0].op
     if not source or source.code is not ops.UNIT_POS or source.attr != 0:
         return units
-    return max(1, min(units, int(bound) + (test.code is not ops.LT)))
+    return min(units, int(bound) + (test.code is not ops.LT))

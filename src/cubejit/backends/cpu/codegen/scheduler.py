@@ -54,7 +54,7 @@ class Scheduler:
             self._resume(START)
             yield number
             self._arrivals.append((str(DONE), count, f.block))
-            f.close_scope()
+            f.close_scopes(f.frame.depth + 1)
             f.frame = None
             switch(dispatch, target_name, self._resumptions)
 
@@ -83,8 +83,13 @@ class Scheduler:
             with gang.if_maybe(missing), when(self.f, gang.any(missing)):
                 self.reporter.abandon(word(site))
         before, after = self.plan.busy.get(op, (self.plan.gangs, self.plan.gangs))
+        # What only some gangs compute is in a scope of its own, so that nothing later relies on it.
+        if before < self.plan.gangs:
+            self.f.close_scope()
         if max(before, after) > 1:
             self._suspend(FIRST_BARRIER + site, after)
+        if after < self.plan.gangs:
+            self.f.open_scope()
 
     def poll(self) -> None:
         """Lets the other gangs run."""

@@ -6,7 +6,7 @@ from cubejit.backends.cpu.machine import Machine
 from cubejit.ir import Op, Over, Program, Region, Value, dtypes, ops
 
 MAX_WIDTH = 128
-LONG_CHAIN = 16  # float operations, beyond which a kernel waits for latencies rather than for memory
+LONG_CHAIN = 12  # operations, beyond which a kernel waits for latencies rather than for memory
 MAX_INSTRUCTIONS = 1000  # for several registers' worth; more take too long to compile
 
 
@@ -20,13 +20,12 @@ def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_
     unit_bytes = max(
         (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
     )
-    floats = sum(value.dtype.is_float for value in loose)
     has_rows = isinstance(program.grid, Over) and program.grid.rank > 1
     if has_walks:  # each lane reads a stream of its own
         registers = 2
-    elif any(op.code in (ops.LOOP, ops.SYNC_CUBE) for op in body):
+    elif any(op.code is ops.LOOP for op in body):
         registers = 4
-    elif floats >= LONG_CHAIN:
+    elif _longest_chain(body, loose) >= LONG_CHAIN:
         registers = 4 if has_rows else 8
     else:  # the ends of rows cost more in a wider gang
         registers = 2
@@ -36,6 +35,15 @@ def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_
     ):
         registers //= 2
     return max(2, min(MAX_WIDTH, power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
+
+
+def _longest_chain(body: list[Op], loose: frozenset[Value]) -> int:
+    """The most vector operations of which each needs the one before."""
+    depths: dict[Value, int] = {}
+    for op in body:
+        if op.code.meaning and op.result in loose:
+            depths[op.result] = 1 + max(depths.get(arg, 0) for arg in op.args)
+    return max(depths.values(), default=0)
 
 
 def _most_alive(body: Region, loose: frozenset[Value]) -> int:

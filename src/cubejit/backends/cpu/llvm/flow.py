@@ -94,8 +94,7 @@ class MaskFork(Fork):
                 f.open_scope(is_cold=True)
         sources.append(f"[{f.name(bits)}, %{f.block.label}]")
         _branch(f, f.compare("ne", bits, 0), self.then.block, self.otherwise.block)
-        while len(f.scopes) > depth:
-            f.close_scope()
+        f.close_scopes(depth)
         with self.then:
             self.bits = f.pin(bits.type, f.new_name())
             f.block.phis.append(f"{self.bits.text} = phi {bits.type} {', '.join(sources)}")

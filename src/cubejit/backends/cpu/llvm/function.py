@@ -153,6 +153,11 @@ class Function:
     def close_scope(self) -> None:
         self.scopes.pop().is_open = False
 
+    def close_scopes(self, depth: int) -> None:
+        """From `depth` inwards."""
+        while len(self.scopes) > depth:
+            self.close_scope()
+
     def leave(self, result: Node | None = None) -> None:
         self.block.end = f"ret {result.type} {self.name(result)}" if result else "ret void"
         self.block = self.new_block()
