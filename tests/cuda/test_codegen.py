@@ -188,3 +188,27 @@ def test_an_atomic_sum_keeps_subnormals():
     with cj.device("cuda"):
         add.over(100)(x, total)
     assert total[0] == x.sum() > 0
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_the_least_integer_wraps_however_it_is_negated(dtype):
+    ways = [
+        lambda x: -x,
+        lambda x: abs(x),
+        lambda x: x * -1,
+        lambda x: ~x + 1,
+        lambda x: x // -1,
+        lambda x: dtype(-np.int64(x)),
+    ]
+
+    @cj.kernel
+    def negate(x, out):
+        for k, way in enumerate(ways):
+            out[k] = way(x[k])
+
+    least = np.iinfo(dtype).min
+    x, out = np.array([least] * len(ways), dtype), np.zeros(len(ways), np.int64)
+    with cj.device("cuda"):
+        negate[1, 1](x, out)
+    np.testing.assert_array_equal(out, least)

@@ -294,7 +294,7 @@ class _Jam:
         if not once:
             inside = [op, *(inner for region in op.regions for inner in region.walk())]
             self.scalar_loads += sum(inner.code is ops.LOAD for inner in inside)
-            self.scalar_stores += sum(inner.code is ops.STORE for inner in inside)
+            self.scalar_stores += sum(inner.code in (ops.STORE, ops.ATOMIC) for inner in inside)
             self.diverges |= any(inner.code is ops.LOOP for inner in inside)
         copies = [
             copy_op(builder, op, lambda value, k=k: self._of(value)[k], {})  # type: ignore[misc]

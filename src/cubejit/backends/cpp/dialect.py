@@ -11,7 +11,8 @@ from cubejit.ir import Atomic, DType, Op, ops
 
 # A key is an operation's name, then perhaps its last operand's type, then perhaps its result's. A type may
 # be given by name or by kind, and the most exact key wins. An expression is assigned to a variable of the
-# result's type, which cuts it to size. Integer arithmetic is done in `U`, where it wraps.
+# result's type, which cuts it to size unless "cut" has a template for that type.
+# Integer arithmetic is done in `U`, where it wraps.
 #   T: the result's type   B: the unsigned type of its size   U: that or u32, whichever is wider
 #   bits, least, greatest: the result's   f: the suffix of a math function
 _TEMPLATES = {
@@ -134,7 +135,8 @@ class Dialect:
             return from_bits(to_bits(args[0], held(source)), result)
         if op.code is ops.CAST and result.kind == "bool":
             return f"{args[0]} != {literal(0, source)}"
-        return self.expression(op.code.name, args, source, result)
+        cut = self.template(f"cut.{result}") or "{0}"
+        return cut.format(self.expression(op.code.name, args, source, result))
 
     def definitions(self, code: str, extra: Mapping[str, str]) -> list[str]:
         """The helpers that some code needs, each after those that it needs itself."""

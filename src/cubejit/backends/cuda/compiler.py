@@ -51,7 +51,7 @@ class CudaCompiler(Compiler):
         text = print_kernel(program, self.target, grid, dialect)
         flags = [f"--gpu-architecture=sm_{self._arch}", "--minimal", "--no-cache", "--disable-warnings"]
         if program.fast_math:
-            flags.append("--use_fast_math")
+            flags += ["--ftz=true", "--prec-div=false", "--prec-sqrt=false"]
         options = ("NVRTC {}.{}".format(*_nvrtc().nvrtcVersion()[1:]), *flags)
         return CudaSource(program, text, options, grid, passes.pack_shared(program).nbytes)
 

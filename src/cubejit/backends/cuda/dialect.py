@@ -30,6 +30,7 @@ _HELPERS = dict(
         ),
         _instruction("min_nan", "min.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
         _instruction("max_nan", "max.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
+        _instruction("low_half", "cvt.u16.u32 %0, %1", "u16", "u32"),
         _instruction("normal_exp2", "ex2.approx.ftz.f32 %0, %1", "f32", "f32"),
         _instruction("f16_to_f32", "cvt.f32.f16 %0, %1", "f32", "u16"),
         _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),
@@ -53,6 +54,8 @@ __device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
 )
 
 _TEMPLATES = {
+    # ptxas gives +32768 for neg.s16 of -32768. This keeps the compiler from ever working in 16 bits.
+    **{f"cut.{short}": "low_half({0})" for short in ("i16", "u16")},
     # cvt saturates, but gives 0 for NaN only from f32 to 32 bits.
     **{f"cast.f32.{whole}": "f32_to_{T}({0})" for whole in ("i32", "u32")},
     **{
@@ -91,6 +94,8 @@ _TEMPLATES = {
 
 # exp2f misses some subnormal powers of two.
 _EXACT_TEMPLATES = {"exp2.f32": "normal_exp2({0} < -126 ? {0} + 64 : {0}) * ({0} < -126 ? 0x1p-64f : 1)"}
+# Not __powf, which takes no negative base.
+_FAST_TEMPLATES = {f"{name}.f32": f"__{name}f({{0}})" for name in ("sin", "cos", "tan", "exp", "log", "log2")}
 _HELPERS_BEFORE_AMPERE = {
     "f32_to_bf16": """\
 __device__ __forceinline__ u32 f32_to_bf16(f32 x) {
@@ -112,7 +117,7 @@ def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
             **_TEMPLATES,
             **fences,
             **(_TEMPLATES_SINCE_AMPERE if arch >= 80 else {}),
-            **({} if fast_math else _EXACT_TEMPLATES),
+            **(_FAST_TEMPLATES if fast_math else _EXACT_TEMPLATES),
         },
         helpers={**_HELPERS, **(_HELPERS_BEFORE_AMPERE if arch < 80 else {})},
         atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
