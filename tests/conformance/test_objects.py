@@ -181,6 +181,17 @@ def a_change_before_an_early_return_counts(a, b):
 
 
 @case
+def a_return_from_a_loop_in_a_branch(a, b):
+    if a > 0:
+        scratch = [0]
+        for k in range(3):
+            scratch[0] += k
+            if scratch[0] == b:
+                return k
+    return -1
+
+
+@case
 def compile_time_python(a, b):
     class Scale:
         factor = 3

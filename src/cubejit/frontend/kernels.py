@@ -1,6 +1,7 @@
 """Tracing a whole kernel, and turning whatever goes wrong into an error at the user's line."""
 
 import dataclasses
+import dis
 import re
 import sys
 import threading
@@ -137,14 +138,19 @@ def _explain(error: Exception, trace: Trace) -> str:
         return trace.unassigned.get(match[1]) or (
             f"`{match[1]}` may be unassigned here. Give it a value before the `if` or loop that assigns it."
         )
-    text = messages.readable(f"{type(error).__name__} while the kernel was compiled: {error}")
-    if error is trace.failure and _was_raised_by_the_user(error):
-        text += "\nBoth arms of a run-time condition run at compile time. To fail at run time, use `assert`."
-    return text
+    text = messages.readable(f"{type(error).__name__}: {error}")
+    if error is trace.failure and _comes_from_raise(error):
+        return f"A kernel cannot raise under a run-time condition; use `assert`. This raises {text}"
+    return f"Compiling the kernel raised {text}"
 
 
-def _was_raised_by_the_user(error: Exception) -> bool:
-    return str(_lines(error)[:1] and _lines(error)[0]).rpartition("\n")[2].lstrip().startswith("raise ")
+def _comes_from_raise(error: Exception) -> bool:
+    innermost = error.__traceback__
+    while innermost and innermost.tb_next:
+        innermost = innermost.tb_next
+    assert innermost is not None
+    code = innermost.tb_frame.f_code
+    return is_users_file(code.co_filename) and code.co_code[innermost.tb_lasti] == dis.opmap["RAISE_VARARGS"]
 
 
 def _where_it_changes(trace: Trace, run: Callable[[], None]) -> list[Line]:

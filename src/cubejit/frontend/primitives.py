@@ -52,7 +52,7 @@ def describe(thing: Any) -> str:
         return repr(thing)
     if isinstance(thing, tuple | list):
         return f"a {type(thing).__name__} of {len(thing)}"
-    return f"a {type(thing).__name__}"
+    return "a NumPy array" if isinstance(thing, np.ndarray) else f"a {type(thing).__name__}"
 
 
 def types_and_literals(operands: Sequence[Any]) -> tuple[list[DType], list[promotion.Literal]]:

@@ -107,8 +107,9 @@ def leave(jump: Jump) -> None:
     target, crossed = trace.scopes[depth], trace.scopes[depth + 1 :]
     if any(scope.label == CLEANUP for scope in crossed):
         raise CompileError("A run-time break, continue or return cannot leave `with` or `try ... finally`.")
-    # An object that was changed on the way here counts even if nothing refers to it any more.
-    changed = [thing for s in crossed if s.snapshot for thing, _ in s.snapshot.changes().values()]
+    # An older object that was changed on the way here counts even if nothing refers to it any more.
+    changes = [scope.snapshot.changes() for scope in crossed if scope.snapshot]
+    changed = [thing for outermost in changes[:1] for thing, _ in outermost.values()]
     end = trace.op(ops.EXIT, attr=target.op)
     if target.label == KERNEL:
         target.paths.append(Path(Snapshot(()), None, end))

@@ -110,8 +110,8 @@ class Scalar(Number):
     def __float__(self) -> float:
         return float(
             self.constant(
-                "This function cannot take a run-time value. Use cubejit's functions, or call those of "
-                "`math` directly from a @cj.func function."
+                "This cannot take a run-time value. Use cubejit's functions, or call those of `math` "
+                "directly. Keep run-time values in a list or in cj.local, not in a NumPy array."
             )
         )
 
