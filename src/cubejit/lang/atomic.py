@@ -4,6 +4,7 @@
 atomic and ordered: "cube", "cluster", "device" or "system". On vectors each lane is atomic by itself.
 """
 
+import keyword
 from typing import Any, Protocol, get_args
 
 from cubejit.errors import CompileError
@@ -12,7 +13,7 @@ from cubejit.frontend.primitives import describe
 from cubejit.ir import Atomic, DType, ops
 from cubejit.ir.attrs import AtomicKind, Order, Scope
 from cubejit.ir.dtypes import bf16, f16, f32, f64
-from cubejit.lang.indexable import Indexable
+from cubejit.lang.indexable import Element, Indexable
 from cubejit.lang.memory import one_of
 from cubejit.lang.tensor import Cell
 from cubejit.lang.vectors import vector
@@ -32,16 +33,18 @@ def _supports(kind: AtomicKind, dtype: DType) -> bool:
 
 def _access(kind: AtomicKind, x: Any, index: Any, values: list[Any], order: Order, scope: Scope) -> Any:
     cell = x._select(index) if isinstance(x, Indexable) else None
+    if isinstance(cell, Element) and not isinstance(cell, Cell):
+        raise CompileError("An atomic needs the array's own memory, not a struct or a reinterpreted array.")
     if not isinstance(cell, Cell) or cell.tensor.buffer.space == "local":
         raise CompileError(
-            f"An atomic takes a global or shared array and an index for each axis, not {describe(x)} and "
-            f"{describe(index)}."
+            "An atomic takes a global or shared array and an index for each axis, as in "
+            f"cj.atomic.add(x, (i, j), 1), not {describe(x)} and {describe(index)}."
         )
     tensor = cell.tensor
     if not _supports(kind, tensor.dtype):
         raise CompileError(
-            f"There is no atomic {kind} on {tensor.dtype}. Atomics take 32- and 64-bit integers; f32 and f64, "
-            "except for bit operations and compare_exchange; and f16 and bf16 for add."
+            f"There is no atomic {kind} on {tensor.dtype}. Atomics take 32- and 64-bit integers; f32 and "
+            "f64, except for bit operations and compare_exchange; and f16 and bf16 for add."
         )
     order = one_of(f"order of an atomic {kind}", order, _ORDERS.get(kind, get_args(Order)))
     atomic = Atomic(tensor.buffer, kind, order, one_of("scope", scope, get_args(Scope)))
@@ -69,11 +72,12 @@ def _update(kind: AtomicKind, doc: str) -> _Update:
     def update(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
         return _access(kind, x, index, [value], order, scope)
 
-    update.__name__, update.__doc__ = kind, doc
+    update.__name__ = update.__qualname__ = f"{kind}_" if keyword.iskeyword(kind) else kind
+    update.__doc__ = doc
     return update
 
 
-store = _update("store", "Sets x[index].")
+store = _update("store", "Sets x[index], and gives nothing.")
 swap = _update("swap", "Sets x[index].")
 add = _update("add", "Adds to x[index].")
 sub = _update("sub", "Subtracts from x[index].")

@@ -3,38 +3,42 @@
 import functools
 from typing import Any
 
-from cubejit.frontend import current, func
+from cubejit.frontend import Vector, current, func
 from cubejit.frontend.primitives import cast
 from cubejit.ir.attrs import Combine
 from cubejit.lang import plane
 from cubejit.lang.functions import div_ceil, select
 from cubejit.lang.memory import shared, sync_cube
 from cubejit.lang.positions import PLANE_POS, UNIT_POS_PLANE, cubes
+from cubejit.lang.tensor import vectorized
 
 __all__ = ["exclusive_sum", "max", "min", "sum"]
 
-_FEW_PLANES = 4
+_FEW_PLANES = 8  # reading this many totals is quicker than shuffling them
 
 
 @func
-def _over_planes(x: Any, combine: Combine, before: Any = None) -> Any:
-    """Combines the values of the whole cube, or of the planes before a given one."""
+def _over_planes(total: Any, lane: int, combine: Combine, before: Any = None) -> Any:
+    """Combines the totals that one lane of each plane holds: all, or those before a given plane."""
     units, width = cubes("A cube operation").units, current().target.plane_dim
-    planes, neutral = div_ceil(units, width), plane.identity(combine, x.dtype)
-    own = plane.reduce(x, combine)
+    planes, neutral = div_ceil(units, width), plane.identity(combine, total.dtype)
     if planes == 1:
-        return own if before is None else neutral
-    totals = shared(planes, x.dtype).unchecked
-    if UNIT_POS_PLANE == 0:
-        totals[PLANE_POS] = own
+        return total if before is None else neutral
+    lanes = len(total) if isinstance(total, Vector) else 0
+    totals = shared(planes * (lanes or 1), total.dtype)
+    totals = (vectorized(totals, lanes) if lanes else totals).unchecked
+    if lane == UNIT_POS_PLANE:
+        totals[PLANE_POS] = total
     sync_cube()
+    # Nothing comes after the last plane, which may lack that lane.
+    count = planes if before is None else planes - 1
 
     def total_of(k: Any) -> Any:
-        total = cast(totals.read_masked(k, neutral), x.dtype)
-        return total if before is None else select(k < before, total, neutral)
+        found = cast(totals[:count].read_masked(k, neutral), total.dtype)
+        return found if before is None else select(k < before, found, neutral)
 
-    if planes <= _FEW_PLANES or units % width:
-        result = functools.reduce(plane.COMBINE[combine], map(total_of, range(planes)))
+    if count <= _FEW_PLANES or units % width:
+        result = functools.reduce(plane.COMBINE[combine], map(total_of, range(count)))
     else:
         result = plane.reduce(total_of(UNIT_POS_PLANE), combine)
     sync_cube()
@@ -43,7 +47,7 @@ def _over_planes(x: Any, combine: Combine, before: Any = None) -> Any:
 
 
 def _reduce(x: Any, combine: Combine) -> Any:
-    return plane.in_full_words(lambda x: _over_planes(x, combine), x, combine)
+    return plane.in_full_words(lambda x: _over_planes(plane.reduce(x, combine), 0, combine), x, combine)
 
 
 def sum(x: Any) -> Any:
@@ -63,4 +67,9 @@ def max(x: Any) -> Any:
 
 def exclusive_sum(x: Any) -> Any:
     """The sum over the units with a lower UNIT_POS."""
-    return plane.in_full_words(lambda x: _over_planes(x, "sum", PLANE_POS) + plane.exclusive_sum(x), x, "sum")
+
+    def scan(x: Any) -> Any:
+        in_plane = plane.exclusive_sum(x)
+        return _over_planes(in_plane + x, current().target.plane_dim - 1, "sum", PLANE_POS) + in_plane
+
+    return plane.in_full_words(scan, x, "sum")

@@ -5,26 +5,35 @@ from __future__ import annotations
 import enum
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
-from cubejit.errors import BoundsError, CompileError, KernelError
-from cubejit.frontend import Vector, current, func, is_const, messages
-from cubejit.frontend.indexing import as_index
-from cubejit.frontend.loops import stands_in_for_tensor
-from cubejit.frontend.primitives import assignable, cast, describe, truth
+from cubejit.errors import BoundsError, CompileError
+from cubejit.frontend import current, is_const, messages
+from cubejit.frontend.primitives import assignable, cast, common_type
+from cubejit.frontend.trace import active as tracing
 from cubejit.frontend.values import is_number
-from cubejit.ir.dtypes import bool_, index, u64
+from cubejit.ir.dtypes import bool_
 from cubejit.lang import functions
-
-Position = tuple[Any, ...]
+from cubejit.lang.filling import fill
+from cubejit.lang.subscripts import Position, Span, as_position, as_text, both, spans_of, unravel, within
 
 
 class Checks(enum.Enum):
     REPORT = enum.auto()  # a stray access is dropped, and raises BoundsError
     QUIET = enum.auto()  # it is dropped
     NONE = enum.auto()
+
+
+def admit(inside: Callable[[], Any], active: Any, checks: Checks, complaint: Callable[[], str]) -> Any:
+    """The predicate of an access by the `active` units, after any check."""
+    if checks is Checks.NONE and not current().target.has("always_checked"):
+        return active
+    ok = inside()
+    if checks is not Checks.QUIET and ok is not True:
+        messages.check(ok if active is True else ok | ~cast(active, bool_), BoundsError, complaint())
+    return both(active, ok)
 
 
 class Element(ABC):
@@ -38,61 +47,33 @@ class Element(ABC):
     @abstractmethod
     def store(self, value: Any) -> None: ...
 
-
-class Span(NamedTuple):
-    """What a subscript takes from one axis."""
-
-    axis: int | None  # None for a new axis
-    start: Any
-    step: Any = 1
-    length: Any = None  # None if an integer removes the axis
+    def as_row(self) -> Indexable:
+        """The lanes of this vector as an array."""
+        raise CompileError("Part of this item cannot be assigned. Read the item, change it and store it.")
 
 
-def both(a: Any, b: Any) -> Any:
-    return b if a is True else a if b is True else a & b
-
-
-def within(position: Sequence[Any], shape: Sequence[Any]) -> Any:
-    inside: Any = True
-    for k, size in zip(position, shape, strict=True):
-        # Read as unsigned, a negative index is too large.
-        known = is_const([k, size])
-        inside = both(inside, bool(0 <= k < size) if known else cast(cast(k, index), u64) < cast(size, u64))
-    return inside
-
-
-def as_position(position: Any, rank: int) -> Position:
-    indices = tuple(map(as_index, position if isinstance(position, tuple | list) else [position]))
-    if len(indices) != rank:
-        raise CompileError(f"An array with {rank} axes needs {rank} indices here, not {len(indices)}.")
-    return indices
-
-
-def as_subscript(position: Position) -> Any:
-    """A position as it is written between brackets."""
-    return position[0] if len(position) == 1 else position
-
-
-def unravel(flat: Any, shape: Sequence[Any]) -> Position:
-    """The position of the item with this index in C order."""
-    rest, position = flat, []
-    for size in shape[:0:-1]:
-        rest, along = divmod(rest, size or 1) if is_const(size) else divmod(rest, size)
-        position.append(along)
-    return (rest, *position[::-1]) if shape else ()
+def _no_arithmetic(array: Indexable, *_: Any) -> NoReturn:
+    item = f"x[{', '.join('ijklmnpqrs'[: array.ndim]) or '()'}]"
+    raise CompileError(
+        f"A unit computes on numbers, and this is {array._name}, a {array.ndim}-D array. "
+        f"Read one item, as in {item}, or loop over them."
+    )
 
 
 class Indexable(ABC):
     _run_time = True
     shape: tuple[Any, ...]
+    dtype: Any
+    buffer: Any  # None if it is not known what memory this reaches
+    lanes: int  # 0 if the items are scalars
 
     @abstractmethod
     def _element(self, position: Position, active: Any, checks: Checks) -> Element:
-        """The item at a position that is known to be inside wherever `active` holds."""
+        """The item at a position that is known to be within the shape wherever `active` holds."""
 
-    @abstractmethod
-    def _window(self, spans: list[Span], active: Any) -> Any:
+    def _window(self, spans: list[Span], active: Any) -> Indexable:
         """The part that these spans take, which can be touched only where `active` holds."""
+        return _Window(self, tuple(spans), active)
 
     @property
     def _name(self) -> str:
@@ -103,28 +84,29 @@ class Indexable(ABC):
         """False where this is a row that was out of range; that has been reported already."""
         return True
 
-    def _contains(self, position: Position) -> Any:
-        return within(position, self.shape)
-
-    def _default_checks(self) -> Checks:
+    @property
+    def _checks(self) -> Checks:
         return Checks.REPORT if current().checked else Checks.NONE
 
-    def _admit(self, inside: Any, active: Any, checks: Checks, shown: Any) -> Any:
-        """The predicate of an access, after any check."""
-        active = both(active, self._valid)
-        if checks is Checks.NONE and not current().target.has("always_checked"):
-            return active
-        ok = inside()
-        if checks is not Checks.QUIET:
-            shape = tuple(self.shape)
-            text = f"Index {shown} is out of bounds for {self._name} with shape {shape}."
-            messages.check(ok if active is True else ok | ~cast(active, bool_), BoundsError, text)
-        return both(active, ok)
+    def _stray(self, key: Any) -> str:
+        return f"Index {as_text(key)} is out of bounds for {self._name} with shape {tuple(self.shape)}."
 
-    def element(self, position: Any, active: Any = True, checks: Checks | None = None) -> Element:
-        position, checks = as_position(position, self.ndim), checks or self._default_checks()
-        active = self._admit(lambda: self._contains(position), active, checks, as_subscript(position))
+    def element(self, position: Any, active: Any = True, checks: Checks = Checks.REPORT) -> Element:
+        """The item at any position, for the `active` units. An unchecked array reports nothing."""
+        position = as_position(position, self.ndim)
+        checks = self._checks if checks is Checks.REPORT else checks
+        active = both(active, self._valid)
+        active = admit(lambda: within(position, self.shape), active, checks, lambda: self._stray(position))
         return self._element(position, active, checks)
+
+    def _select(self, key: Any) -> Element | Indexable:
+        spans = spans_of(key, self.shape)
+        points = {span.axis or 0: span.start for span in spans if span.length is None}
+        position, sizes = tuple(points.values()), [self.shape[axis] for axis in points]
+        active = admit(lambda: within(position, sizes), self._valid, self._checks, lambda: self._stray(key))
+        if len(points) == len(spans):
+            return self._element(position, active, self._checks)
+        return self._window(spans, active)
 
     @property
     def ndim(self) -> int:
@@ -136,6 +118,20 @@ class Indexable(ABC):
         return math.prod(self.shape[1:], start=self.shape[0]) if self.shape else 1
 
     @property
+    def vector_size(self) -> int:
+        """The number of lanes in an item."""
+        return self.lanes or 1
+
+    @property
+    def nbytes(self) -> Any:
+        return self.size * (self.vector_size * self.dtype.size)
+
+    @property
+    def T(self) -> Indexable:
+        """The axes in the opposite order."""
+        return _Transposed(self)
+
+    @property
     def flat(self) -> Indexable:
         """The items in C order, on one axis."""
         return _Flat(self)
@@ -144,6 +140,40 @@ class Indexable(ABC):
     def unchecked(self) -> Indexable:
         """The same items without bounds checks. The simulator still makes them."""
         return _Unchecked(self)
+
+    def is_in_bounds(self, position: Any) -> Any:
+        """Whether there is an item at this position. A negative index is outside."""
+        return self.element(position, checks=Checks.QUIET).ok
+
+    def read_checked(self, position: Any) -> Any:
+        """The item at this position, or 0 outside."""
+        return self.element(position, checks=Checks.QUIET).load()
+
+    def read_masked(self, position: Any, other: Any) -> Any:
+        """The item at this position, or `other` outside."""
+        element = self.element(position, checks=Checks.QUIET)
+        value = element.load()
+        return functions.select(element.ok, value, assignable(other, common_type(value)))
+
+    def write_checked(self, position: Any, value: Any) -> None:
+        """Stores the item at this position; outside it does nothing."""
+        self.element(position, checks=Checks.QUIET).store(value)
+
+    def __getitem__(self, key: Any) -> Any:
+        part = self._select(key)
+        return part.load() if isinstance(part, Element) else part
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        part = self._select(key)
+        if isinstance(part, Element):
+            part.store(value)
+        else:
+            fill(part, value)
+
+    @property
+    def _in_place(self) -> Any:
+        """What `x` stands for in `x[i][k] = value`, where a vector must not be just a copy."""
+        return _InPlace(self)
 
     def __len__(self) -> Any:
         if not self.shape:
@@ -158,150 +188,64 @@ class Indexable(ABC):
             )
         return (self[k] for k in range(length))
 
+    def __repr__(self) -> str:
+        return f"<{self._name}, {self.ndim}-D>"
+
     def __bool__(self) -> bool:
         raise CompileError("An array has no truth value. Write `x is not None`, or `len(x) > 0`.")
 
+    def __eq__(self, other: object) -> bool:
+        # Python's own answer, False, would not be NumPy's.
+        if tracing.get() and (is_number(other) or isinstance(other, Indexable)):
+            _no_arithmetic(self)
+        return self is other
+
+    __hash__ = object.__hash__
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _no_arithmetic
+    __lt__ = __le__ = __gt__ = __ge__ = __neg__ = __matmul__ = _no_arithmetic
+
+
+@dataclass
+class _InPlace:
+    array: Indexable
+
     def __getitem__(self, key: Any) -> Any:
-        part = self._select(key)
-        return part.load() if isinstance(part, Element) else part
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        part = self._select(key)
-        if isinstance(part, Element):
-            part.store(value)
-        else:
-            _assign(part, value)
-
-    def is_in_bounds(self, position: Any) -> Any:
-        """Whether there is an item at this position. A negative index is outside."""
-        return self.element(position, checks=Checks.QUIET).ok
-
-    def read_checked(self, position: Any) -> Any:
-        """The item at this position, or 0 outside."""
-        return self.element(position, checks=Checks.QUIET).load()
-
-    def read_masked(self, position: Any, other: Any) -> Any:
-        """The item at this position, or `other` outside."""
-        element = self.element(position, checks=Checks.QUIET)
-        value = element.load()
-        return functions.select(element.ok, value, assignable(other, value.dtype))
-
-    def write_checked(self, position: Any, value: Any) -> None:
-        """Stores the item at this position; outside it does nothing."""
-        self.element(position, checks=Checks.QUIET).store(value)
-
-    def _select(self, key: Any) -> Any:
-        spans, written = _spans(key if isinstance(key, tuple) else (key,), self.shape)
-        points = [span for span in spans if span.length is None]
-        starts, checks = tuple(span.start for span in points), self._default_checks()
-        if len(points) == len(spans):
-            active = self._admit(lambda: self._contains(starts), True, checks, as_subscript(written))
-            return self._element(starts, active, checks)
-        sizes = [self.shape[span.axis or 0] for span in points]
-        return self._window(
-            spans, self._admit(lambda: within(starts, sizes), True, checks, as_subscript(written))
-        )
-
-
-def _spans(keys: tuple[Any, ...], shape: Sequence[Any]) -> tuple[list[Span], Position]:
-    """What each key takes, and the integers among them as the user wrote them."""
-    taken = sum(key is not None and key is not ... for key in keys)
-    if taken > len(shape) or sum(key is ... for key in keys) > 1:
-        raise CompileError(f"Too many indices: the array has {len(shape)} axes, and {taken} were given.")
-    rest = next((k for k, key in enumerate(keys) if key is ...), len(keys))
-    spans, written, axes = [], [], iter(enumerate(shape))
-    for key in (*keys[:rest], *[slice(None)] * (len(shape) - taken), *keys[rest + 1 :]):
-        if key is None:
-            spans.append(Span(None, 0, 0, 1))
-        elif isinstance(key, slice):
-            spans.append(_slice(key, *next(axes)))
-        else:
-            axis, size = next(axes)
-            written.append(k := as_index(key))
-            spans.append(Span(axis, _from_end(k, size)))
-    return spans, tuple(written)
-
-
-def _from_end(k: Any, size: Any) -> Any:
-    return size + k if isinstance(k, int) and k < 0 else k
-
-
-def _slice(key: slice, axis: int, size: Any) -> Span:
-    step = 1 if key.step is None else as_index(key.step)
-    backwards = isinstance(step, int) and step < 0
-    if not backwards:
-        messages.check(
-            truth(step > 0),
-            KernelError,
-            f"A slice's step is {step}; only a Python int may be negative, and none zero.",
-        )
-    first, last = (size - 1, -1) if backwards else (0, size)
-
-    def limit(given: Any, default: Any) -> Any:
-        if given is None:
-            return default
-        return functions.clamp(
-            _from_end(as_index(given), size), *((last, first) if backwards else (first, last))
-        )
-
-    start, stop = limit(key.start, first), limit(key.stop, last)
-    if key.start is None and key.stop is None and isinstance(step, int) and abs(step) == 1:
-        return Span(axis, start, step, size)
-    return Span(axis, start, step, functions.max(functions.div_ceil(stop - start, step), 0))
-
-
-@func
-def _assign(part: Indexable, value: Any) -> None:
-    """`x[a:b] = value`, by the unit alone."""
-    is_array = stands_in_for_tensor(value)
-    if is_array and _may_overlap(part, value):
-        raise CompileError("The two sides of this assignment may overlap. Copy item by item in a loop.")
-    if not part.shape:
-        part[()] = value[()] if is_array else value
-    elif isinstance(value, tuple | list) or (isinstance(value, Vector) and not getattr(part, "lanes", 0)):
-        _require_same_length(part, value)
-        for k, item in enumerate(value):
-            part[k] = item
-    elif is_array and len(value.shape) == part.ndim:
-        _require_same_length(part, value)
-        for k in range(min(len(part), len(value))):
-            part[k] = value[k]
-    elif is_number(value) or (is_array and len(value.shape) < part.ndim):
-        for k in range(len(part)):
-            part[k] = value
-    else:
-        raise CompileError(f"Part of an array cannot be given {describe(value)}.")
-
-
-@func
-def _require_same_length(part: Any, value: Any) -> None:
-    messages.check(
-        truth(len(part) == len(value)), KernelError, f"{len(value)} items cannot fill {len(part)}."
-    )
-
-
-def _may_overlap(a: Any, b: Any) -> bool:
-    first, second = (getattr(x, "buffer", None) for x in (a, b))
-    return not (first and second) or first is second or (first.overlaps and second.overlaps)
+        part = self.array._select(key)
+        return part.as_row() if isinstance(part, Element) else part
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Derived(Indexable):
     """Another way to reach the items of an array."""
 
-    source: Any
+    source: Indexable
 
     def __getattr__(self, name: str) -> Any:
-        if name in ("dtype", "lanes", "vector_size", "buffer"):
+        if name in ("shape", "dtype", "lanes", "buffer"):
             return getattr(self.source, name)
-        raise AttributeError(name)
+        raise AttributeError(f"{self._name} has no attribute {name!r}")
 
-    def _window(self, spans: list[Span], active: Any) -> Any:
-        return Window(self, tuple(spans), active)
+    @property
+    def _name(self) -> str:
+        return f"a view of {self.source._name.removeprefix('a view of ')}"
+
+    @property
+    def _valid(self) -> Any:
+        return self.source._valid
+
+    @property
+    def _checks(self) -> Checks:
+        return self.source._checks
+
+    def _in_source(self, position: Position) -> Position:
+        return position
+
+    def _element(self, position: Position, active: Any, checks: Checks) -> Element:
+        return self.source._element(self._in_source(position), active, checks)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Window(Derived):
+class _Window(Derived):
     spans: tuple[Span, ...]
     valid: Any
 
@@ -313,38 +257,34 @@ class Window(Derived):
     def _valid(self) -> Any:
         return self.valid
 
-    def _default_checks(self) -> Checks:
-        return self.source._default_checks()  # type: ignore[no-any-return]
-
-    def _element(self, position: Position, active: Any, checks: Checks) -> Element:
+    def _in_source(self, position: Position) -> Position:
         indices = iter(position)
-        along = [
-            span.start + (0 if span.length is None else next(indices) * span.step) for span in self.spans
-        ]
-        inner = tuple(k for k, span in zip(along, self.spans, strict=True) if span.axis is not None)
-        return self.source.element(inner, active, checks)  # type: ignore[no-any-return]
+        along = [s.start + (0 if s.length is None else next(indices) * s.step) for s in self.spans]
+        return tuple(k for k, span in zip(along, self.spans, strict=True) if span.axis is not None)
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class _Flat(Derived):
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
         return (self.source.size,)
 
-    @property
-    def _name(self) -> str:
-        return f"{self.source._name}.flat"
-
-    def _element(self, position: Position, active: Any, checks: Checks) -> Element:
-        return self.source.element(unravel(position[0], self.source.shape), active, checks)  # type: ignore[no-any-return]
+    def _in_source(self, position: Position) -> Position:
+        return unravel(position[0], self.source.shape)
 
 
-class _Unchecked(Derived):
+@dataclass(frozen=True, eq=False, repr=False)
+class _Transposed(Derived):
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.source.shape  # type: ignore[no-any-return]
+        return self.source.shape[::-1]
 
-    def _default_checks(self) -> Checks:
+    def _in_source(self, position: Position) -> Position:
+        return position[::-1]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Unchecked(Derived):
+    @property
+    def _checks(self) -> Checks:
         return Checks.NONE
-
-    def _element(self, position: Position, active: Any, checks: Checks) -> Element:
-        return self.source.element(position, active, checks)  # type: ignore[no-any-return]

@@ -1,14 +1,16 @@
 """Ready-made layouts for `cj.View`. Each can be made on the host or in a kernel."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from cubejit.errors import LaunchError
-from cubejit.frontend import Const, is_const, struct
-from cubejit.lang.divmod import FastDivmod
-from cubejit.lang.functions import div_ceil, max
-from cubejit.lang.indexable import as_position, within
+from cubejit.frontend import Const, struct
+from cubejit.ir.dtypes import index, u32
+from cubejit.lang.divmod import FastDivmod, require
+from cubejit.lang.functions import cast, div_ceil, max
+from cubejit.lang.subscripts import as_position, within
 from cubejit.lang.swizzle import Swizzle
 
 
@@ -90,15 +92,15 @@ class Im2colLayout:
     """A batch of channels-last images as the matrix that a convolution multiplies.
 
     A row is (image, *output pixel) and a column is (*filter tap, channel), the last fastest. The padding is
-    out of bounds, so `read_checked` gives 0 there. `stride`, `padding` and `dilation` are one number or one
-    for each spatial axis.
+    out of bounds, so `read_checked` gives 0 there. `stride`, `padding` and `dilation` are compile-time:
+    one number, or one for each spatial axis.
     """
 
     shape: tuple[Any, Any]
     source_shape: tuple[Any, ...]
     rows: tuple[FastDivmod, ...]
     columns: tuple[FastDivmod, ...]
-    geometry: Const[tuple[tuple[int, int, int], ...]]
+    geometry: Const[tuple[tuple[int, ...], ...]]  # stride, padding and dilation of each spatial axis
 
     def __init__(
         self,
@@ -109,19 +111,26 @@ class Im2colLayout:
         dilation: Any = 1,
     ) -> None:
         images, *sizes, channels = self.source_shape = tuple(source_shape)
-        options = [(x,) * len(sizes) if isinstance(x, int) else tuple(x) for x in (stride, padding, dilation)]
+        options = [
+            x if isinstance(x, tuple | list) else (x,) * len(sizes) for x in (stride, padding, dilation)
+        ]
         if any(len(each) != len(sizes) for each in (filter, *options)):
             raise LaunchError(
                 f"The filter and each option need {len(sizes)} numbers, one for each spatial axis."
             )
-        self.geometry = tuple(zip(*options, strict=True))
+        self.geometry = tuple(tuple(map(operator.index, each)) for each in zip(*options, strict=True))
+        if any(min(step, pad + 1, spacing) < 1 for step, pad, spacing in self.geometry):
+            raise LaunchError("A stride or dilation is at least 1, and padding at least 0.")
         pixels = [
             (size + 2 * pad - spacing * (taps - 1) - 1) // step + 1
             for size, taps, (step, pad, spacing) in zip(sizes, filter, self.geometry, strict=True)
         ]
-        if is_const(pixels) and min(pixels) < 1:
-            raise LaunchError(f"A filter of {tuple(filter)} does not fit padded images of {tuple(sizes)}.")
+        require(
+            min(*pixels, *filter) > 0,
+            f"A filter of {tuple(filter)} does not fit padded images of {tuple(sizes)}.",
+        )
         self.shape = images * math.prod(pixels), math.prod(filter) * channels
+        require(max(*self.shape) <= 2**32, f"The matrix {self.shape} has more than 2**32 rows or columns.")
         self.rows = tuple(map(FastDivmod, pixels))
         self.columns = tuple(map(FastDivmod, (*filter[1:], max(channels, 1))))
 
@@ -140,8 +149,8 @@ class Im2colLayout:
 
 
 def _split(flat: Any, sizes: Sequence[FastDivmod]) -> list[Any]:
-    parts = []
+    rest, parts = u32(cast(flat, index)), []
     for size in reversed(sizes):
-        flat, part = size.divmod(flat)
+        rest, part = size.divmod(rest)
         parts.append(part)
-    return [flat, *reversed(parts)]
+    return [cast(part, index) for part in (rest, *reversed(parts))]

@@ -42,7 +42,10 @@ def local(shape: Any, dtype: Any) -> Tensor:
 
 def _declare(space: Literal["shared", "local"], shape: Any, dtype: Any, align: int) -> Buffer:
     trace = current()
-    sizes = tuple(map(operator.index, shape if isinstance(shape, tuple | list) else [shape]))
+    given = shape if isinstance(shape, tuple | list) else [shape]
+    if not all(hasattr(size, "__index__") for size in given):
+        raise CompileError(f"cj.{space} takes a shape of integers and then a type, not {shape!r} first.")
+    sizes = tuple(map(operator.index, given))
     if min(sizes, default=0) < 0:
         raise CompileError(f"The shape {sizes} has a negative size.")
     dtype = trace.concrete(type_named(dtype))

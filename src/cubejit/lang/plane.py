@@ -8,7 +8,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from cubejit.frontend import Scalar, current
+from cubejit.errors import CompileError
+from cubejit.frontend import Scalar, Vector, current
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, common_type, fallback_for
 from cubejit.ir import DType, Opcode, ops
@@ -32,10 +33,10 @@ def identity(combine: Combine, dtype: DType) -> Any:
 
 
 def in_full_words(function: Callable[[Any], Any], x: Any, combine: Combine) -> Any:
-    """Applies a combining function of a 32- or 64-bit scalar to any value. A sum of bools counts them."""
+    """Applies a combining function of 32- or 64-bit numbers to any value. A sum of bools counts them."""
     dtype = common_type(x)
     wide = f32 if dtype.is_storage else i32 if dtype.size < 4 else dtype
-    result = per_lane(function, cast(x, wide))
+    result = function(cast(x, wide))
     return cast(result, index if dtype is bool_ and combine == "sum" else dtype)
 
 
@@ -47,23 +48,23 @@ def _collective(code: Opcode, *operands: Scalar, dtype: DType, attr: Any = None)
     )
 
 
-def _combined(code: Opcode, x: Scalar, combine: Combine) -> Any:
+def _combined(x: Scalar, code: Opcode, combine: Combine) -> Any:
     if expand := fallback_for(code, x.value.dtype):
         return expand(x, COMBINE[combine])
     return _collective(code, x, dtype=x.dtype, attr=combine)
 
 
 def reduce(x: Any, combine: Combine) -> Any:
-    return in_full_words(lambda x: _combined(ops.PLANE_REDUCE, x, combine), x, combine)
+    return in_full_words(lambda x: per_lane(_combined, x, ops.PLANE_REDUCE, combine), x, combine)
 
 
 def _inclusive(x: Any, combine: Combine) -> Any:
-    return in_full_words(lambda x: _combined(ops.PLANE_SCAN, x, combine), x, combine)
+    return in_full_words(lambda x: per_lane(_combined, x, ops.PLANE_SCAN, combine), x, combine)
 
 
 def _exclusive(x: Any, combine: Combine) -> Any:
     def scan(x: Any) -> Any:
-        through = _combined(ops.PLANE_SCAN, x, combine)
+        through = _inclusive(x, combine)
         if combine == "sum" and x.dtype.is_integer:
             return through - x
         before = previous_lane()
@@ -144,7 +145,8 @@ def any(condition: Any) -> Any:
 
 def ballot(condition: Any) -> Any:
     """A vector of 4 u32, in which bit n % 32 of word n // 32 is lane n's condition."""
-    (condition,) = vector(condition)
+    if isinstance(condition, Vector) and len(condition) > 1:
+        raise CompileError("A ballot takes one condition from each lane, not a vector. Call it for each.")
     lanes = votes(condition)
     return vector(u32(lanes), u32(lanes >> 32), 0, 0)
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -100,6 +101,22 @@ class Position(Scalar):
         return super().__repr__() if active.get() else f"cubejit.{self.name}"
 
 
+def _on_int(operation: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:
+    return lambda size, x: operation(size.compute(), x), lambda size, x: operation(x, size.compute())
+
+
+class _Size(Position):
+    """Stands for a size that was imported by name. Arithmetic sees the Python int."""
+
+    __add__, __radd__ = _on_int(operator.add)
+    __sub__, __rsub__ = _on_int(operator.sub)
+    __mul__, __rmul__ = _on_int(operator.mul)
+    __floordiv__, __rfloordiv__ = _on_int(operator.floordiv)
+
+    def __neg__(self) -> Any:
+        return -self.compute()
+
+
 def _xyz(name: str, compute: Callable[[int], Any]) -> list[Any]:
     return [
         Position(f"{name}_{letter}", functools.partial(compute, axis)) for axis, letter in enumerate("XYZ")
@@ -128,4 +145,4 @@ SIZES: dict[str, Callable[[], int]] = {
 
 def size_named(name: str) -> Any:
     """A Python int in a kernel. Outside one, as in `from cubejit import CUBE_DIM`, a stand-in for it."""
-    return SIZES[name]() if active.get() else Position(name, SIZES[name])
+    return SIZES[name]() if active.get() else _Size(name, SIZES[name])

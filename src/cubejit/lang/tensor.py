@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
-import operator
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from cubejit.errors import CompileError, KernelError
 from cubejit.frontend import Scalar, Vector, current, is_const, messages
+from cubejit.frontend.indexing import as_index, indexable
 from cubejit.frontend.objects import FIXED
 from cubejit.frontend.primitives import assignable, cast, describe, truth
-from cubejit.ir import Access, Buffer, DType, Parameter, Value, ops
+from cubejit.frontend.trace import active as tracing
+from cubejit.ir import Access, Buffer, DType, Parameter, Value, constant_of, ops
 from cubejit.ir.dtypes import bool_, index
 from cubejit.lang import functions
-from cubejit.lang.indexable import Checks, Derived, Element, Indexable, Position, Span
+from cubejit.lang.indexable import Checks, Derived, Element, Indexable
+from cubejit.lang.subscripts import Position, Span, is_exactly
 from cubejit.lang.swizzle import Swizzle
 from cubejit.lang.vectors import lane_count, vector
 
 
-def _is(number: Any, constant: int) -> bool:
-    return isinstance(number, int) and number == constant
-
-
 def _advance(offset: Any, steps: Any, stride: Any) -> Any:
-    if _is(steps, 0):
+    if is_exactly(steps, 0):
         return offset
-    distance = steps if _is(stride, 1) else steps * stride
-    return distance if _is(offset, 0) else offset + distance
+    distance = steps if is_exactly(stride, 1) else steps * stride
+    return distance if is_exactly(offset, 0) else offset + distance
 
 
 def _sizes(numbers: tuple[Parameter | int, ...]) -> tuple[Any, ...]:
@@ -39,10 +38,10 @@ class Tensor(Indexable):
 
     buffer: Buffer = field(metadata=FIXED)
     shape: tuple[Any, ...]
-    strides: tuple[Any, ...]
+    steps: tuple[Any, ...]  # in elements; NumPy's `strides` are in bytes
     offset: Any = 0
     valid: Any = True
-    contiguous: bool = field(default=False, metadata=FIXED)
+    contiguous: Any = False  # only `True` counts: joining two paths may make it a run-time value
     checked: bool = field(default=True, metadata=FIXED)
     swizzle: Swizzle | None = field(default=None, metadata=FIXED)
     lanes: int = field(default=0, metadata=FIXED)  # 0 if the items are scalars
@@ -53,21 +52,9 @@ class Tensor(Indexable):
         shape, strides = _sizes(buffer.shape), _sizes(buffer.strides)
         return Tensor(buffer, shape, strides, contiguous=buffer.contiguous, swizzle=swizzle)
 
-    def __repr__(self) -> str:
-        return f"<{self.dtype} tensor {self.buffer.name} with {self.ndim} axes>"
-
     @property
     def dtype(self) -> DType:
         return self.buffer.dtype
-
-    @property
-    def vector_size(self) -> int:
-        """The number of lanes in an item."""
-        return self.lanes or 1
-
-    @property
-    def nbytes(self) -> Any:
-        return self.size * (self.vector_size * self.dtype.size)
 
     @property
     def buffer_len(self) -> Any:
@@ -76,16 +63,20 @@ class Tensor(Indexable):
         span = 1 + sum((size - 1) * abs(stride) for size, stride in zip(shape, strides, strict=True))
         return functions.select(functions.min(1, 1, *shape) == 0, 0, span) // self.vector_size
 
-    def stride(self, axis: int) -> Any:
+    def stride(self, axis: Any) -> Any:
         """The distance between neighbours along an axis, in scalar elements."""
-        return self.strides[self._axis(axis)]
+        return self._along(self.steps, axis)
 
-    def coordinate(self, flat: Any, axis: int) -> Any:
+    def coordinate(self, flat: Any, axis: Any) -> Any:
         """The index along an axis of the item that lies `flat` items from the first in memory."""
-        return flat * self.vector_size // self.stride(axis) % self.shape[self._axis(axis)]
+        stride, size = (functions.max(self._along(numbers, axis), 1) for numbers in (self.steps, self.shape))
+        return as_index(flat) * self.vector_size // stride % size
+
+    def _along(self, numbers: tuple[Any, ...], axis: Any) -> Any:
+        return numbers[self._axis(axis)] if is_const(axis) else indexable(numbers)[axis]
 
     def _axis(self, axis: int) -> int:
-        if not -self.ndim <= operator.index(axis) < self.ndim:
+        if not -self.ndim <= as_index(axis) < self.ndim:
             raise CompileError(f"Axis {int(axis)} is out of range for {self._name}, which has {self.ndim}.")
         return int(axis) % self.ndim
 
@@ -93,25 +84,23 @@ class Tensor(Indexable):
     def T(self) -> Tensor:
         return self.transpose()
 
-    def transpose(self, *axes: int) -> Tensor:
+    def transpose(self, *axes: Any) -> Tensor:
         """The axes in this order; by default reversed."""
+        axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
         order = [self._axis(axis) for axis in axes] or list(range(self.ndim))[::-1]
         if sorted(order) != list(range(self.ndim)):
             raise CompileError(f"{axes} is not an order of {self.ndim} axes.")
-        shape, strides = (tuple(numbers[axis] for axis in order) for numbers in (self.shape, self.strides))
-        return replace(
-            self, shape=shape, strides=strides, contiguous=self.contiguous and order == sorted(order)
-        )
+        shape, strides = (tuple(numbers[axis] for axis in order) for numbers in (self.shape, self.steps))
+        contiguous = self.contiguous is True and order == sorted(order)
+        return replace(self, shape=shape, steps=strides, contiguous=contiguous)
 
     @property
     def flat(self) -> Indexable:
         if self.ndim == 1:
             return self
-        return (
-            replace(self, shape=(self.size,), strides=(self.vector_size,))
-            if self.contiguous
-            else super().flat
-        )
+        if self.contiguous is True:
+            return replace(self, shape=(self.size,), steps=(self.vector_size,))
+        return super().flat
 
     @property
     def unchecked(self) -> Tensor:
@@ -126,18 +115,21 @@ class Tensor(Indexable):
 
     @property
     def _name(self) -> str:
-        return f"`{self.buffer.name}`" if self.buffer.space == "global" else self.buffer.name
+        name = f"`{self.buffer.name}`" if self.buffer.space == "global" else self.buffer.name
+        own, whole = ([getattr(n, "value", n) for n in shape] for shape in (self.shape, self.buffer.shape))
+        return name if own == whole else f"a view of {name}"
 
     @property
     def _valid(self) -> Any:
         return self.valid
 
-    def _default_checks(self) -> Checks:
-        return super()._default_checks() if self.checked else Checks.NONE
+    @property
+    def _checks(self) -> Checks:
+        return super()._checks if self.checked else Checks.NONE
 
     def _offset_of(self, position: Position) -> Any:
         offset = self.offset
-        for k, stride in zip(position, self.strides, strict=True):
+        for k, stride in zip(position, self.steps, strict=True):
             offset = _advance(offset, k, stride)
         return offset
 
@@ -148,16 +140,16 @@ class Tensor(Indexable):
 
     def _window(self, spans: list[Span], active: Any) -> Tensor:
         kept = [span for span in spans if span.length is not None]
-        whole = [_is(span.step, 1) and span.length is self.shape[span.axis or 0] for span in kept]
+        whole = [is_exactly(span.step, 1) and span.length is self.shape[span.axis or 0] for span in kept]
         in_order = all(span.length is not None and span.axis is not None for span in spans[-len(kept) :])
-        is_block = all(whole[1:]) and all(_is(span.step, 1) for span in kept[:1]) and in_order
+        is_block = all(whole[1:]) and all(is_exactly(span.step, 1) for span in kept[:1]) and in_order
         return replace(
             self,
             shape=tuple(span.length for span in kept),
-            strides=tuple(0 if s.axis is None else _advance(0, self.strides[s.axis], s.step) for s in kept),
+            steps=tuple(0 if s.axis is None else _advance(0, self.steps[s.axis], s.step) for s in kept),
             offset=self._offset_of(tuple(span.start for span in spans if span.axis is not None)),
             valid=active,
-            contiguous=self.contiguous and is_block,
+            contiguous=self.contiguous is True and is_block,
         )
 
     def _reinterpreted(self, dtype: DType) -> Indexable:
@@ -191,28 +183,56 @@ class Cell(Element):
         is_scalar = tensor.lanes and value.value.lanes == 1
         return Vector.fill(Scalar(value.value), tensor.lanes) if is_scalar else value
 
-    def _access(self) -> tuple[Access, bool]:
-        """The attribute, and whether one access reaches all lanes."""
-        tensor = self.tensor
-        together = not tensor.lanes or (_is(tensor.lane_stride, 1) and not tensor.swizzle)
-        return Access(tensor.buffer, min(tensor.dtype.size, tensor.buffer.align)), together
-
     def load(self) -> Any:
-        (access, together), tensor = self._access(), self.tensor
-
-        def read(lane: int, lanes: int) -> Value:
-            return current().value(
-                ops.LOAD, *self.address(lane), dtype=tensor.dtype, lanes=lanes, attr=access
-            )
-
-        if together:
-            return (Vector if tensor.lanes else Scalar)(read(0, tensor.vector_size))
-        return vector(*(Scalar(read(lane, 1)) for lane in range(tensor.lanes)))
+        tensor, width = self.tensor, self._lanes_per_access()
+        pieces = [
+            current().value(ops.LOAD, *self.address(k), dtype=tensor.dtype, lanes=width, attr=self._access)
+            for k in range(0, tensor.vector_size, width)
+        ]
+        if len(pieces) == 1:
+            return (Vector if tensor.lanes else Scalar)(pieces[0])
+        return vector(*(lane for piece in pieces for lane in Vector(piece)))
 
     def store(self, value: Any) -> None:
-        (access, together), value = self._access(), self.converted(value)
-        for lane, part in enumerate([value] if together else value):
-            current().op(ops.STORE, *self.address(lane), part.value, attr=access)
+        value, width, lanes = self.converted(value), self._lanes_per_access(), self.tensor.vector_size
+        for k in range(0, lanes, width):
+            piece = value if width == lanes else value[k : k + width]
+            current().op(ops.STORE, *self.address(k), piece.value, attr=self._access)
+
+    def as_row(self) -> Tensor:
+        tensor = self.tensor
+        if not tensor.lanes:
+            raise CompileError(f"Too many indices: the items of {tensor._name} are scalars.")
+        row = replace(tensor, shape=(tensor.lanes,), steps=(tensor.lane_stride,), lanes=0, lane_stride=1)
+        return replace(row, offset=self.offset, valid=self.ok, contiguous=False)
+
+    @property
+    def _access(self) -> Access:
+        return Access(self.tensor.buffer, min(self.tensor.dtype.size, self.tensor.buffer.align))
+
+    def _lanes_per_access(self) -> int:
+        """How many lanes at a time are sure to be neighbours in memory."""
+        tensor = self.tensor
+        if not is_exactly(tensor.lane_stride, 1):
+            return 1
+        if not tensor.swizzle:
+            return tensor.vector_size
+        unmoved = 1 << tensor.swizzle.in_elements(tensor.dtype.size).base
+        return math.gcd(tensor.vector_size, unmoved, _divisor(cast(self.offset, index).value))
+
+
+def _divisor(offset: Value) -> int:
+    """A number that plainly divides an offset. Only the last few operations are looked at."""
+
+    def of(value: Value, depth: int) -> int:
+        if (constant := constant_of(value)) is not None:
+            return abs(int(constant))
+        if not depth or not value.op or value.op.code not in (ops.ADD, ops.MUL):
+            return 1
+        a, b = (of(arg, depth - 1) for arg in value.op.args)
+        return a * b if value.op.code is ops.MUL else math.gcd(a, b)
+
+    return of(offset, 8)
 
 
 class Vectorized(NamedTuple):
@@ -224,8 +244,8 @@ class Vectorized(NamedTuple):
 
 def vectorized(x: Any, lanes: int) -> Any:
     """Views the last axis as vectors of this many lanes. It works at the launch and in a kernel."""
-    if not isinstance(x, Indexable):
-        return Vectorized(x, lanes)
+    if not (isinstance(x, Indexable) or tracing.get()):
+        return Vectorized(x, lane_count(lanes))
     if not isinstance(x, Tensor) or not x.shape:
         raise CompileError(
             "cj.vectorized takes a tensor with at least one axis. Vectorize it before viewing it."
@@ -236,18 +256,16 @@ def vectorized(x: Any, lanes: int) -> Any:
     if is_const(length) and length % lanes:
         raise CompileError(text)
     messages.check(truth(length % lanes == 0), KernelError, text)
-    strides = (*x.strides[:-1], x.strides[-1] * lanes)
-    return replace(
-        x, shape=(*outer, length // lanes), strides=strides, lanes=lanes, lane_stride=x.strides[-1]
-    )
+    strides = (*x.steps[:-1], x.steps[-1] * lanes)
+    return replace(x, shape=(*outer, length // lanes), steps=strides, lanes=lanes, lane_stride=x.steps[-1])
 
 
 def _as_scalars(x: Tensor) -> Tensor:
     if not x.lanes:
         return x
-    if not (_is(x.lane_stride, 1) and _is(x.strides[-1], x.lanes)):
+    if not (is_exactly(x.lane_stride, 1) and is_exactly(x.steps[-1], x.lanes)):
         raise CompileError(f"The vectors of {x._name} do not follow each other, so they cannot be regrouped.")
-    return replace(x, shape=(*x.shape[:-1], x.shape[-1] * x.lanes), strides=(*x.strides[:-1], 1), lanes=0)
+    return replace(x, shape=(*x.shape[:-1], x.shape[-1] * x.lanes), steps=(*x.steps[:-1], 1), lanes=0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -259,7 +277,7 @@ class _Reinterpreted(Derived):
 
     @property
     def _split(self) -> int:
-        return max(1, self.source.dtype.size // self.dtype.size)  # type: ignore[no-any-return]
+        return max(1, self.source.dtype.size // self.dtype.size)
 
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
@@ -267,13 +285,14 @@ class _Reinterpreted(Derived):
 
     def _element(self, position: Position, active: Any, checks: Checks) -> Element:
         whole, part = divmod(position[-1], self._split)
-        cell = self.source.element((*position[:-1], whole), active, checks)
-        return _Bits(cell, self.dtype, part if self._split > 1 else None, cell.ok)
+        cell = self.source._element((*position[:-1], whole), active, checks)
+        return _Bits(cell, self.source.dtype, self.dtype, part if self._split > 1 else None, cell.ok)
 
 
 @dataclass
 class _Bits(Element):
-    cell: Cell
+    cell: Element
+    stored: DType
     dtype: DType
     part: Any  # which part of the cell; None for all of it
     ok: Any
@@ -289,4 +308,4 @@ class _Bits(Element):
     def store(self, value: Any) -> None:
         if self.part is not None:
             raise CompileError("An array reinterpreted as a smaller type can only be read.")
-        self.cell.store(functions.reinterpret(assignable(value, self.dtype), self.cell.tensor.dtype))
+        self.cell.store(functions.reinterpret(assignable(value, self.dtype), self.stored))

@@ -2,12 +2,12 @@
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from cubejit.errors import CompileError
 from cubejit.frontend import Scalar, Vector, is_const, primitives, promotion
-from cubejit.frontend.indexing import indexable
+from cubejit.frontend.indexing import as_index, indexable
 from cubejit.frontend.overloads import overloads
 from cubejit.frontend.primitives import coerce, common_type, operand, pack
 from cubejit.frontend.values import Lanes
@@ -50,9 +50,14 @@ def _get_lane(v: Vector, key: Any) -> Any:
         return vector(*_scalars(v)[key])
     if not is_const(key):
         return indexable(_scalars(v))[key]
-    if not -len(v) <= key < len(v):
-        raise CompileError(f"Lane {int(key)} is out of range for a vector of {len(v)}.")
-    return Scalar(primitives.lane(v.value, int(key) % len(v)), v.dtype)
+    return Scalar(primitives.lane(v.value, _known_lane(v, key)), v.dtype)
+
+
+def _known_lane(v: Vector, key: Any) -> int:
+    lane: int = as_index(key)
+    if not -len(v) <= lane < len(v):
+        raise CompileError(f"Lane {lane} is out of range for a vector of {len(v)}.")
+    return lane % len(v)
 
 
 @overloads(operator.setitem)
@@ -63,7 +68,7 @@ def _set_lane(v: Vector, key: Any, value: Any) -> None:
     if isinstance(key, slice):
         lanes[key] = _scalars(new) if isinstance(new, Vector) else [new] * len(lanes[key])
     else:
-        indexable(lanes)[key] = new
+        indexable(lanes)[_known_lane(v, key) if is_const(key) else key] = new
     if len(lanes) != len(v):
         raise CompileError("The length of a vector cannot change.")
     v.lanes = Lanes(vector(*lanes).value, dtype)
@@ -74,15 +79,13 @@ def per_lane(function: Callable[..., Any], x: Any, *args: Any) -> Any:
     return vector(*(function(lane, *args) for lane in x)) if isinstance(x, Vector) else function(x, *args)
 
 
-def _total(lanes: Sequence[Any]) -> Any:
-    return functools.reduce(operator.add, lanes)
-
-
 def vector_sum(v: Any) -> Any:
     """The sum of the lanes, from the first to the last. Bools are counted."""
     if not isinstance(v, Vector):
         return v
-    return sum(v) if v.dtype.kind == "bool" else compute(lambda v: _total(list(v)), v.dtype, v)
+    if v.dtype.kind == "bool":
+        return sum(v)
+    return compute(lambda v: functools.reduce(operator.add, v), v.dtype, v)
 
 
 def dot(a: Any, b: Any) -> Any:
