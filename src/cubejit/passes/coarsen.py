@@ -82,6 +82,8 @@ def coarsen(program: Program, target: Target, axes: Sequence[int]) -> Coarsening
 
 
 def _needs_own_thread(op: Op) -> bool:
+    if op.code is ops.INSTRUCTION:
+        return not op.attr.options.get("pure")
     ordered = op.code is ops.ATOMIC and op.attr.order != "relaxed"
     return ordered or op.code in _ALONE or any(value.lanes > 1 for value in (*op.args, *op.results))
 

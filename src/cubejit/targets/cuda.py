@@ -35,6 +35,18 @@ _NATIVE_SINCE = {
     89: ("cast.e4m3", "cast.e5m2", "saturating_cast.e4m3", "saturating_cast.e5m2"),
 }
 
+_FEATURES_SINCE = {
+    70: ("progress", "ptx", "named_barrier"),
+    75: ("ldmatrix",),
+    80: ("barrier", "mma", "mma.f16", "mma.bf16", "mma.tf32", "mma.i8", "mma.u8"),
+    89: ("mma.e4m3", "mma.e5m2"),
+    90: ("tma", "cluster", "stmatrix", "dependent_launch", "mma.f64"),
+}
+
+
+def _gathered(additions: dict[int, tuple[str, ...]], arch: int) -> frozenset[str]:
+    return frozenset(name for since, names in additions.items() if arch >= since for name in names)
+
 
 def cuda_target(arch: int, processors: int | None = None, *, backend: str = "cuda") -> Target:
     """The target named `backend:sm_arch`. Without `processors` it has those of a typical card."""
@@ -50,8 +62,9 @@ def cuda_target(arch: int, processors: int | None = None, *, backend: str = "cud
         max_cube_units=1024,
         max_cube_dim=(1024, 1024, 64),
         plane_dim=32,
-        features=frozenset({"progress"}),
-        native=frozenset(name for since, names in _NATIVE_SINCE.items() if arch >= since for name in names),
+        mma_shapes=((16, 8, 8), (16, 8, 16), (16, 8, 32)) if arch >= 80 else (),
+        features=_gathered(_FEATURES_SINCE, arch) | ({"wgmma"} if arch == 90 else set()),
+        native=_gathered(_NATIVE_SINCE, arch),
     )
 
 

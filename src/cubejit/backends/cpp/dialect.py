@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from cubejit.backends.cpp.types import from_bits, held, literal, to_bits, type_name
 from cubejit.device import reports
-from cubejit.ir import Atomic, DType, Op, ops
+from cubejit.ir import Atomic, DType, Op, Program, ops
 
 # A key is an operation's name, then perhaps its last operand's type, then perhaps its result's. A type may
 # be given by name or by kind, and the most exact key wins. An expression is assigned to a variable of the
@@ -89,6 +89,18 @@ __device__ __forceinline__ void record_print(u64* report, u64* flag, Words... wo
 
 
 @dataclass(frozen=True)
+class Names:
+    """The C++ for everything that one INSTRUCTION operation names."""
+
+    op: Op
+    pointers: Sequence[str]  # to the element of each buffer
+    args: Sequence[str]  # those after the offsets
+    results: Sequence[str]  # declared variables
+    kept: Sequence[str]  # the local arrays that it keeps
+    map: str | None  # a pointer to its tensor map
+
+
+@dataclass(frozen=True)
 class Dialect:
     """A table of differences."""
 
@@ -96,6 +108,8 @@ class Dialect:
     helpers: Mapping[str, str]  # definitions by name; a kernel gets those that it mentions
     # The name and the definition of `T name(T* address, T... operands)`.
     atomic: Callable[[Atomic, DType], tuple[str, str]]
+    instruction: Callable[[Names], str]  # the statement for a special instruction
+    attributes: Callable[[Program, int], str]  # of a kernel whose cubes have at most that many units
     max_cube_counts: tuple[int, int, int]  # in one launch
 
     def template(self, *keys: str) -> str | None:

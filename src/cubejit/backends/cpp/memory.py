@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from cubejit import passes
+from cubejit.backends.cpp.dialect import Names
 from cubejit.backends.cpp.types import from_bits, stored_name, to_bits
 from cubejit.backends.cpp.writer import Writer
-from cubejit.ir import Buffer, DType, Op, Program, Value, ops
+from cubejit.ir import Buffer, DType, Op, Program, Value, instructions, ops
 
 _WIDEST_ACCESS = 16  # in bytes
 _WORD = 4
@@ -18,9 +19,8 @@ class Memory:
         self._written = passes.written_buffers(program)
         self.shared = passes.pack_shared(program)
         every = list(program.body.walk())
-        self._ordered = any(
-            op.code is ops.FENCE or (op.code is ops.ATOMIC and op.attr.order != "relaxed") for op in every
-        )
+        self.maps = {each: f"map_{number}" for number, each in enumerate(instructions.maps(program))}
+        self._ordered = any(map(_may_acquire, every))
         self._cooperates = any(op.code is ops.ATOMIC or op.code.effect == "collective" for op in every)
         self._declare([op.attr for op in every if op.code is ops.DECLARE])
 
@@ -65,6 +65,21 @@ class Memory:
         with out.under(predicate):
             out.line(f"{call};")
 
+    def instruction(self, op: Op) -> None:
+        out, issue = self._out, op.attr
+        for result in op.results:
+            out.declare(result)
+        operands = [out[arg] for arg in op.args]
+        names = Names(
+            op,
+            pointers=[f"({self._name(x)} + {at})" for x, at in zip(issue.buffers, operands, strict=False)],
+            args=operands[len(issue.buffers) :],
+            results=[out[result] for result in op.results],
+            kept=[self._name(buffer) for buffer in issue.keeps if buffer.space == "local"],
+            map=f"&{self.maps[issue.options['map']]}" if "map" in issue.options else None,
+        )
+        out.line(out.dialect.instruction(names))
+
     def _name(self, buffer: Buffer) -> str:
         return self._names.setdefault(buffer, f"{buffer.space}_{len(self._names)}")
 
@@ -91,6 +106,16 @@ class Memory:
                 count //= 2
             yield f"({name} + {offset})[{start}]" if start else f"{name}[{offset}]", lanes[start:][:count]
             start += count
+
+
+def _may_acquire(op: Op) -> bool:
+    """Whether, after an operation, a unit may see what the host or another kernel has written."""
+    if op.code is ops.INSTRUCTION:
+        kind = op.attr.instruction
+        return kind is instructions.WAIT_FOR_PREVIOUS or (
+            kind is instructions.PTX and not op.attr.options["pure"]
+        )
+    return op.code is ops.FENCE or (op.code is ops.ATOMIC and op.attr.order != "relaxed")
 
 
 # Narrow elements move as whole words, since the compiler would otherwise cut the access up.

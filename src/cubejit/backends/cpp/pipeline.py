@@ -13,7 +13,8 @@ def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
     passes.lower(program, target)
     grid: Grid
     if isinstance(program.grid, Cubes):
-        grid = CubeGrid(max_counts, program.grid)
+        x, y, z = (most - most % size for most, size in zip(max_counts, program.grid.cluster, strict=True))
+        grid = CubeGrid((x, y, z), program.grid)
     else:
         write_out_short_loops(program)
         lane_axis = passes.lane_axis(program)

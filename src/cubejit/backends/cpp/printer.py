@@ -19,7 +19,7 @@ ENTRY = "cubejit_kernel"
 
 
 def print_kernel(program: Program, target: Target, grid: Grid, dialect: Dialect) -> str:
-    """Its parameters are the program's, then the report, its flag, the first site and the grid's words."""
+    """It takes the program's parameters, the report, its flag, the first site, the grid's words and maps."""
     return _Printer(program, target, grid, dialect).kernel()
 
 
@@ -43,8 +43,9 @@ class _Printer:
                 out.lanes[param.value] = [f"param_{number}"]
                 params.append(f"{type_name(param.value.dtype)} param_{number}")
         params += ["u64* report", "u64* flag", *(f"u64 {word}" for word in ("first_site", *self.grid.words))]
+        params += [out.dialect.statement("map_parameter", name) for name in self.memory.maps.values()]
         self.region(self.program.body, self.planes.everyone)
-        head = f'extern "C" __global__ void __launch_bounds__({self.grid.cube_units}) {ENTRY}('
+        head = f'extern "C" __global__ void {out.dialect.attributes(self.program, self.grid.cube_units)} {ENTRY}('
         code = "\n".join([head, f"    {', '.join(params)}) {{", *out.lines, "}\n"])
         return "\n\n".join([TYPEDEFS, *out.dialect.definitions(code, out.helpers), code])
 
@@ -80,6 +81,8 @@ class _Printer:
                 self.memory.store(op)
             case ops.ATOMIC:
                 self.memory.atomic(op)
+            case ops.INSTRUCTION:
+                self.memory.instruction(op)
             case ops.DECLARE | ops.FREE:
                 pass  # buffers have their places from the start
             case ops.FENCE:

@@ -1,5 +1,6 @@
 """From a traced program to a cubin, through CUDA C++ and NVRTC. It needs no GPU and no driver."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,7 @@ from cubejit.backends.cuda.dialect import cuda_dialect
 from cubejit.device.backend import Compiler, Source
 from cubejit.device.tape import Int
 from cubejit.errors import CompileError
-from cubejit.ir import Program
+from cubejit.ir import Program, instructions
 from cubejit.targets import Target
 from cubejit.targets.cuda import architecture
 
@@ -25,11 +26,13 @@ class CudaSource(Source):
     """The kernel takes the program's parameters, then 64-bit words.
 
     These are the report's address, the address of a flag that is set when the report gets its first record,
-    a number that is added to every site's, and the words that `launches` gives.
+    a number that is added to every site's, and the words that `launches` gives. Last come `maps`, by value.
     """
 
     grid: Grid
     shared_bytes: int  # all of it is dynamic
+    maps: tuple[instructions.Map, ...]
+    waits_for_previous: bool  # whether it may start before the kernel ahead of it has ended
 
     @property
     def grid_words(self) -> int:
@@ -49,11 +52,16 @@ class CudaCompiler(Compiler):
         dialect = cuda_dialect(self._arch, program.fast_math)
         grid = prepare(program, self.target, dialect.max_cube_counts)
         text = print_kernel(program, self.target, grid, dialect)
-        flags = [f"--gpu-architecture=sm_{self._arch}", "--minimal", "--no-cache", "--disable-warnings"]
+        arch = f"sm_{self._arch}{'a' * self.target.has('wgmma')}"
+        flags = [f"--gpu-architecture={arch}", "--minimal", "--no-cache", "--disable-warnings"]
         if program.fast_math:
             flags += ["--ftz=true", "--prec-div=false", "--prec-sqrt=false"]
         options = ("NVRTC {}.{}".format(*_nvrtc().nvrtcVersion()[1:]), *flags)
-        return CudaSource(program, text, options, grid, passes.pack_shared(program).nbytes)
+        shared_bytes, maps = passes.pack_shared(program).nbytes, tuple(instructions.maps(program))
+        waits = any(
+            issue.instruction is instructions.WAIT_FOR_PREVIOUS for issue in instructions.issues(program)
+        )
+        return CudaSource(program, text, options, grid, shared_bytes, maps, waits)
 
     def assemble(self, source: Source) -> bytes:
         nvrtc, (version, *flags) = _nvrtc(), source.options
@@ -62,10 +70,12 @@ class CudaCompiler(Compiler):
         _, unit = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
         try:
             (status,) = nvrtc.nvrtcCompileProgram(unit, len(flags), [flag.encode() for flag in flags])
+            log = _read(unit, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+            said, name = log[:_LONGEST_LOG].rstrip(b"\0").decode(errors="replace"), source.program.name
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-                log = _read(unit, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
-                reason = log[:_LONGEST_LOG].rstrip(b"\0").decode(errors="replace") or status.name
-                raise CompileError(f"{version} could not compile `{source.program.name}`:\n{reason}")
+                raise CompileError(f"{version} could not compile `{name}`:\n{said or status.name}")
+            if "Potential Performance Loss" in said:  # such as wgmma operations that cannot overlap
+                warnings.warn(f"`{name}` will be slow:\n{said}", RuntimeWarning, stacklevel=1)
             return _read(unit, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         finally:
             nvrtc.nvrtcDestroyProgram(unit)

@@ -4,6 +4,8 @@ from functools import cache, partial
 
 from cubejit.backends.cpp import Dialect
 from cubejit.backends.cuda.atomics import atomic_function, scope_name
+from cubejit.backends.cuda.instructions import statement
+from cubejit.ir import Cubes, Program, instructions
 
 _CONSTRAINTS = {"u16": "h", "i32": "r", "u32": "r", "i64": "l", "u64": "l", "f32": "f", "f64": "d"}
 
@@ -41,6 +43,7 @@ _HELPERS = dict(
         _instruction("clamp_to_e5m2", "cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1", "u16", "f32"),
     ],
     bf16_to_f32="__device__ __forceinline__ f32 bf16_to_f32(u32 x) { return __uint_as_float(x << 16); }",
+    TensorMap="struct alignas(64) TensorMap { u64 opaque[16]; };",
     plane_product="""\
 __device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
   u32 product = 1;
@@ -82,6 +85,7 @@ _TEMPLATES = {
     "cast.f32.e5m2": "clamp_to_e5m2({0}) + (fabsf({0}) >= 61440.0f)",
     "saturating_cast.f32.e4m3": "clamp_to_e4m3({0})",
     "saturating_cast.f32.e5m2": "clamp_to_e5m2({0})",
+    "map_parameter": "const __grid_constant__ TensorMap {0}",
     "sync_plane": "__syncwarp({0})",
     "ballot": "__ballot_sync({0}, {1})",
     "shuffle.index": "__shfl_sync({0}, {1}, {2})",
@@ -106,6 +110,19 @@ __device__ __forceinline__ u32 f32_to_bf16(f32 x) {
 _TEMPLATES_SINCE_AMPERE = {"min.f32": "min_nan({0}, {1})", "max.f32": "max_nan({0}, {1})"}
 
 
+def _attributes(program: Program, units: int) -> str:
+    if program.max_registers:  # CUDA takes this or launch bounds, never both
+        text = f"__maxnreg__({program.max_registers:d})"
+    else:  # ptxas moves registers between warps only if it knows how many each starts with
+        alone = instructions.SET_MAX_REGISTERS in {
+            issue.instruction for issue in instructions.issues(program)
+        }
+        text = f"__launch_bounds__({units}{', 1' * alone})"
+    if isinstance(program.grid, Cubes) and program.grid.cluster != (1, 1, 1):
+        text += " __cluster_dims__({:d}, {:d}, {:d})".format(*program.grid.cluster)
+    return text
+
+
 @cache
 def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
     fences = {
@@ -121,5 +138,7 @@ def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
         },
         helpers={**_HELPERS, **(_HELPERS_BEFORE_AMPERE if arch < 80 else {})},
         atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
+        instruction=partial(statement, arch=arch),
+        attributes=_attributes,
         max_cube_counts=((1 << 31) - 1, 65535, 65535),
     )

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cubejit.backends.cpp import Names
 from cubejit.device import reports
-from cubejit.ir import DType, Op, constant_of
+from cubejit.ir import DType, constant_of
 from cubejit.ir import instructions as ins
 from cubejit.ir.instructions import Instruction
 
@@ -16,16 +17,10 @@ _TYPES = {"i8": "s8", "i32": "s32"}
 
 
 @dataclass(frozen=True)
-class Site:
-    """One INSTRUCTION operation, with C++ for everything that it names."""
+class Site(Names):
+    """One INSTRUCTION operation, and its operands as inline PTX takes them."""
 
-    op: Op
     arch: int
-    pointers: Sequence[str]  # to the element of each buffer
-    args: Sequence[str]  # those after the offsets
-    results: Sequence[str]  # declared variables
-    kept: Sequence[str]  # the names of the local arrays that it keeps
-    map: str | None  # a pointer to its tensor map
 
     def __getitem__(self, option: str) -> Any:
         return self.op.attr.options[option]
@@ -53,8 +48,8 @@ class Site:
         ]
 
 
-def statement(site: Site) -> str:
-    return _PRINTERS[site.op.attr.instruction](site)
+def statement(names: Names, *, arch: int) -> str:
+    return _PRINTERS[names.op.attr.instruction](Site(**vars(names), arch=arch))
 
 
 def _operand(dtype: DType, text: str) -> Operand:
