@@ -51,8 +51,8 @@ def demo(
         for name, workload in WORKLOADS.items():
             with console.status(name):
                 result = measure(name, workload, chosen)
-            times = map(_milliseconds, (result.first_call, result.ours, result.numpy))
-            table.add_row(name, result.size, *times, f"{result.numpy / result.ours:,.1f}x")
+            times = (f"{_figure(time * 1e3)} ms" for time in (result.first_call, result.ours, result.numpy))
+            table.add_row(name, result.size, *times, f"{_figure(result.numpy / result.ours)}x")
     console.print(table)
 
 
@@ -71,8 +71,8 @@ def devices() -> None:
     Console().print(table)
 
 
-def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:,.{3 if seconds < 1e-3 else 1}f} ms"
+def _figure(number: float) -> str:
+    return f"{number:,.{3 if number < 1 else 1}f}"
 
 
 @contextmanager
