@@ -200,7 +200,7 @@ class Expressions:
         forms = [
             f"({{0}} {operator} {{1}})",
             f"({{0}} {operator} {literal})",
-            "abs({0} * {1})",
+            "cj.trunc({0} * {1})",
             "({0} / {1})",
         ] * 2
         forms += [

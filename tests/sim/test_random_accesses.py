@@ -48,10 +48,11 @@ def has_race(actions, cells, syncs, in_shared):
     return False
 
 
-@pytest.mark.parametrize("batch_units", [UNITS, 8192])
+@pytest.mark.parametrize("batch_units", [UNITS, 8192, 1 << 30], ids=["many batches", "one", "64-bit stamps"])
 @pytest.mark.parametrize("in_shared", [False, True])
 def test_a_race_is_reported_exactly_when_there_is_one(in_shared, batch_units, monkeypatch):
     monkeypatch.setattr(launch, "_BATCH_UNITS", batch_units)
+    monkeypatch.setattr(launch, "_BATCH_BYTES", 1 << 60)
     rng, verdicts = np.random.default_rng(0), []
     for _ in range(150):
         actions = np.zeros((STEPS, CUBES * UNITS), np.int32)
