@@ -121,6 +121,8 @@ class RandomProgram:
                 self.record(self.cast(self.condition(), i64))
             elif chance < 0.69:  # shows which units are together
                 self.record(self.cast(self.b.value(ops.BALLOT, self.b.const(True, bool_), dtype=u64), i64))
+            elif chance < 0.72:
+                self.values.append(self.checked_read())
             elif depth < 4:
                 self.random.choice([self.branch, self.branch, self.branch, self.loop, self.loop, self.block])(
                     depth + 1
@@ -188,6 +190,8 @@ class RandomProgram:
             counter, trips = self.b.apply(moves, counter, step), self.b.apply(ops.ADD, trips, self.const(1))
             if not tests_first:
                 test(counter, trips)
-            self.values += [self.b.apply(self.random.choice(BINARY), carried, self.operand())]
-            self.b.op(ops.YIELD, counter, self.pick(), trips)
+            self.values += [
+                self.b.apply(self.random.choice(BINARY + [ops.ADD] * 20), carried, self.operand())
+            ]
+            self.b.op(ops.YIELD, counter, self.random.choice([self.pick(), self.values[-1]]), trips)
         self.values = before + self.targets.pop().results

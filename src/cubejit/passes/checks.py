@@ -1,6 +1,7 @@
 """Takes failed checks off the hot path: one branch for several, with what only they need inside it."""
 
 from cubejit.ir import Builder, Op, Program, Region, Value, ops
+from cubejit.passes.rewriting import runs_anywhere
 
 # The values that a check shows stay in registers until its branch.
 MAX_GROUP = 16
@@ -23,8 +24,24 @@ def group_checks(program: Program) -> None:
     sink_cold_operations(program)
 
 
+def _unbranched(op: Op) -> list[Op]:
+    """An IF that only reports, as `assert` with a message makes, as checks that can join a group."""
+    if op.code is not ops.IF or op.results:
+        return [op]
+    for arm, other in op.regions, op.regions[::-1]:
+        if len(other.ops) == 1 and is_cold(arm) and all(map(runs_anywhere, arm.ops)):
+            out = Builder(Region(), op.line)
+            skipped = op.args[0] if arm is op.regions[1] else out.apply(ops.NOT, op.args[0])
+            for inner in arm.ops[:-1]:
+                if inner.code is ops.CHECK:
+                    inner.args[0] = out.apply(ops.OR, skipped, inner.args[0])
+                out.region.ops.append(inner)
+            return out.region.ops
+    return [op]
+
+
 def _group(region: Region) -> None:
-    pending, region.ops = region.ops, []
+    pending, region.ops = [part for op in region.ops for part in _unbranched(op)], []
     out = Builder(region, pending[0].line)
     group: list[Op] = []
     all_ok: Value | None = None

@@ -8,7 +8,7 @@ from cubejit.passes.intervals import Range, anything
 from cubejit.passes.rewriting import arm_values, number_of, producer
 
 # These bound the work for one condition or one proof, which keeps the analysis linear.
-MAX_IMPLIED = 64
+MAX_IMPLIED = 32
 MAX_STEPS = 3
 MAX_BOUNDS = 4
 

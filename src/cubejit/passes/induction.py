@@ -63,7 +63,7 @@ def _assume_progress(
 
 
 def _increment(value: Value, arg: Value, facts: Facts, depth: int = MAX_DEPTH) -> Range | None:
-    """What has been added to a scalar argument, modulo its type, to make a value; None if it is no such sum."""
+    """What was added to a scalar argument, modulo its type, to make a value; None if it is no such sum."""
     if value is arg:
         return exactly(0) if arg.lanes == 1 else None
     if (op := value.op) is None or not depth:

@@ -9,6 +9,8 @@ from cubejit.ir import Builder, DType, Op, Program, Region, Value, constant_of, 
 Term = Value | int | float | tuple[Any, ...]
 
 ACCESSES = frozenset({ops.LOAD, ops.STORE, ops.ATOMIC})
+# Defined only for some second operands, which a condition around them may be what ensures.
+_PARTIAL = frozenset({ops.QUOTIENT, ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT})
 
 
 class Replacements(dict[Value, Value]):
@@ -83,6 +85,15 @@ def producer(value: Value, *codes: object) -> Op | None:
 
 def is_undefined(value: Value) -> bool:
     return value.op is not None and value.op.code is ops.UNDEFINED
+
+
+def runs_anywhere(op: Op) -> bool:
+    """Whether units that would not have reached a pure operation may run it."""
+    if op.code not in _PARTIAL:
+        return True
+    number = number_of(op.args[1])
+    limit = op.result.dtype.bits if op.code in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) else 1 << 64
+    return number is not None and 0 < number < limit
 
 
 def arm_values(branch: Op, result: Value) -> list[Value]:

@@ -9,7 +9,15 @@ from cubejit.passes.checks import is_cold
 from cubejit.passes.dead_code import remove_dead_code
 from cubejit.passes.identities import COMMUTATIVE, EXACT_RULES, FAST_MATH_RULES
 from cubejit.passes.memory import written_buffers
-from cubejit.passes.rewriting import ACCESSES, Replacements, build, is_undefined, merges, number_of
+from cubejit.passes.rewriting import (
+    ACCESSES,
+    Replacements,
+    build,
+    is_undefined,
+    merges,
+    number_of,
+    runs_anywhere,
+)
 
 # An IF whose operations are cheap and cost no more than this runs both arms and selects.
 MAX_FLATTENED = 24
@@ -20,8 +28,6 @@ _CHEAP = ops.COMPARISONS | {
     *(ops.MUL_HI, ops.QUOTIENT, ops.REMAINDER, ops.PACK, ops.EXTRACT),
     *(ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT),
 }
-# Defined only for some second operands, which a condition around them may be what ensures.
-_PARTIAL = frozenset({ops.QUOTIENT, ops.REMAINDER, ops.SHIFT_LEFT, ops.SHIFT_RIGHT})
 
 
 def simplify(program: Program, *, hoist: bool = True) -> None:
@@ -30,18 +36,9 @@ def simplify(program: Program, *, hoist: bool = True) -> None:
     remove_dead_code(program)
 
 
-def _runs_anywhere(op: Op) -> bool:
-    """Whether units that would not have reached a pure operation may run it."""
-    if op.code not in _PARTIAL:
-        return True
-    number = number_of(op.args[1])
-    limit = op.result.dtype.bits if op.code in (ops.SHIFT_LEFT, ops.SHIFT_RIGHT) else 1 << 64
-    return number is not None and 0 < number < limit
-
-
 def _is_cheap(body: list[Op]) -> bool:
     return (
-        all(op.code in _CHEAP and _runs_anywhere(op) for op in body)
+        all(op.code in _CHEAP and runs_anywhere(op) for op in body)
         and sum(FLOAT_COST if op.result.dtype.is_float else 1 for op in body) <= MAX_FLATTENED
     )
 
@@ -160,7 +157,7 @@ class _Simplifier(Builder):
         needed = max([self.depths.get(arg, 0) for arg in op.args], default=0)
         if needed >= self.loops[-1] or self.scopes[-1].is_cold:
             return None
-        if _runs_anywhere(op):
+        if runs_anywhere(op):
             return next(depth for depth in self.loops if depth > needed) - 1
         return self.loops[-1] - 1 if self.scopes[-1].is_loop else None
 
