@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 
 import cubejit as cj
+from cubejit.backends.cpp import prepare
 from cubejit.backends.cpp.grids import CUBE_UNITS, CubeGrid, OverGrid
 from cubejit.backends.cuda import compiler
+from cubejit.backends.sim import Simulator
 from cubejit.errors import Line
 from cubejit.ir import Builder, Cubes, Over, Program, ops
 from cubejit.passes.coarsen import Coarsening
@@ -83,6 +85,63 @@ def test_only_divergence_around_a_plane_operation_costs_a_vote():
     assert "__shfl_xor_sync((u32)0xffffffff" in source_of(swap[1, 64], x, False)
     assert "__ballot_sync" not in source_of(swap[1, 64], x, False)
     assert "__ballot_sync" in source_of(swap[1, 64], x, True)
+
+
+@pytest.mark.parametrize(
+    ("condition", "votes"),
+    [
+        (lambda: cj.PLANE_POS == 1, False),
+        (lambda: cj.UNIT_POS // 96 == 1, False),
+        (lambda: cj.ABSOLUTE_POS // 32 % 2 == 1, False),
+        (lambda: (cj.UNIT_POS >= 32) & (cj.UNIT_POS < 96), False),
+        (lambda: cj.UNIT_POS <= 32, True),
+        (lambda: cj.UNIT_POS > 32, True),
+        (lambda: (cj.UNIT_POS + 16) // 32 == 1, True),
+        (lambda: cj.UNIT_POS // 48 == 1, True),
+    ],
+)
+def test_a_branch_on_the_planes_position_needs_no_vote(condition, votes):
+    @cj.kernel
+    def count(out):
+        if condition():
+            out[cj.ABSOLUTE_POS] = cj.plane.sum(cj.i32(1))
+
+    expected, out = np.zeros((2, 384), np.int32)
+    assert ("__ballot_sync" in source_of(count[2, 192], out)) == votes
+    with cj.device("sim"):
+        count[2, 192](expected)
+    with Simulator(passes=lambda program, target: prepare(program, target, LIMITS)):
+        count[2, 192](out)
+    np.testing.assert_array_equal(out, expected)
+
+
+@cj.kernel
+def round_pairs(x, stored, words):
+    i = cj.ABSOLUTE_POS
+    stored[i] = pair = cj.cast(x[i], stored.dtype)
+    words[i] = cj.reinterpret(pair, cj.u32)
+
+
+def pair_arguments(dtype):
+    x = np.random.default_rng(0).standard_normal(64, np.float32)
+    return x, np.zeros(64, dtype), np.zeros(32, np.uint32)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_two_roundings_into_one_word_are_one_instruction(dtype):
+    x, stored, words = pair_arguments(dtype)
+    source = source_of(round_pairs[1, 32], cj.vectorized(x, 2), cj.vectorized(stored, 2), words)
+    assert source.count("f16_pair(v") == 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_paired_roundings_keep_their_order(dtype):
+    x, stored, words = pair_arguments(dtype)
+    with cj.device("cuda"):
+        round_pairs[1, 32](cj.vectorized(x, 2), cj.vectorized(stored, 2), words)
+    np.testing.assert_array_equal(stored, x.astype(dtype))
+    np.testing.assert_array_equal(words, stored.view(np.uint32))
 
 
 @pytest.mark.parametrize("arch", [75, 90])

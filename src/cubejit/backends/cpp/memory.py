@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from cubejit import passes
 from cubejit.backends.cpp.dialect import Names
+from cubejit.backends.cpp.pairs import Pairs
 from cubejit.backends.cpp.types import from_bits, stored_name, to_bits
 from cubejit.backends.cpp.writer import Writer
 from cubejit.ir import Buffer, DType, Op, Program, Value, instructions, ops
@@ -51,7 +52,8 @@ class Memory:
                     out.assign([place], lanes)
                     continue
                 packet = _packet(value.dtype, len(lanes))
-                out.line(f"*({packet}*)&{place} = {packet}{{{{{', '.join(_pack(lanes, value.dtype))}}}}};")
+                items = ", ".join(_pack(lanes, value.dtype, out.pairs))
+                out.line(f"*({packet}*)&{place} = {packet}{{{{{items}}}}};")
 
     def atomic(self, op: Op) -> None:
         out, (offset, predicate, *operands) = self._out, op.args
@@ -141,10 +143,14 @@ def _unpack(packet: str, dtype: DType, lanes: int) -> list[str]:
     ]
 
 
-def _pack(lanes: Sequence[str], dtype: DType) -> Sequence[str]:
+def _pack(lanes: Sequence[str], dtype: DType, pairs: Pairs) -> Sequence[str]:
     sharing = _per_item(dtype, len(lanes))
     if sharing == 1:
         return lanes
-    shifted = [f"(u32){to_bits(lane, dtype)} << {k % sharing * dtype.bits}" for k, lane in enumerate(lanes)]
-    item = f"u{dtype.bits * sharing}"
-    return [f"({item})({' | '.join(shifted[k : k + sharing])})" for k in range(0, len(lanes), sharing)]
+
+    def item(part: Sequence[str]) -> str:
+        shifted = [f"(u32){to_bits(lane, dtype)} << {k * dtype.bits}" for k, lane in enumerate(part)]
+        return f"(u{dtype.bits * sharing})({' | '.join(shifted)})"
+
+    parts = [lanes[k : k + sharing] for k in range(0, len(lanes), sharing)]
+    return [(dtype.size == 2 and pairs.word(part)) or item(part) for part in parts]

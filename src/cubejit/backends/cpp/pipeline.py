@@ -2,6 +2,7 @@
 
 from cubejit import passes
 from cubejit.backends.cpp.grids import CubeGrid, Grid, OverGrid, Triple
+from cubejit.backends.cpp.plane_positions import share_plane_positions
 from cubejit.backends.cpp.unrolling import unroll_loops, write_out_short_loops
 from cubejit.ir import Cubes, Program
 from cubejit.passes.coarsen import coarsen
@@ -15,6 +16,7 @@ def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
     if isinstance(program.grid, Cubes):
         x, y, z = (most - most % size for most, size in zip(max_counts, program.grid.cluster, strict=True))
         grid = CubeGrid((x, y, z), program.grid)
+        share_plane_positions(program, target)
     else:
         write_out_short_loops(program)
         lane_axis = passes.lane_axis(program)

@@ -64,8 +64,7 @@ class _Printer:
         out = self.out
         match op.code:
             case code if code.meaning is not None:
-                operands = zip(*(out.lanes[arg] for arg in op.args), strict=True)
-                out.define(op.result, [out.dialect.lanewise(op, lane) for lane in operands])
+                self.lanewise(op)
             case ops.CONST | ops.UNDEFINED:
                 number = op.attr if op.code is ops.CONST else 0
                 out.lanes[op.result] = [literal(number, op.result.dtype)] * op.result.lanes
@@ -99,6 +98,15 @@ class _Printer:
                 self.loop(op, mask)
             case code:
                 raise AssertionError(f"{code} has no place in a lowered program")
+
+    def lanewise(self, op: Op) -> None:
+        out = self.out
+        lanes = list(zip(*(out.lanes[arg] for arg in op.args), strict=True))
+        out.define(
+            op.result, [out.pairs.shortcut(op, args) or out.dialect.lanewise(op, args) for args in lanes]
+        )
+        for args, name in zip(lanes, out.lanes[op.result], strict=True):
+            out.pairs.follow(op, args, name)
 
     def branch(self, op: Op, mask: str) -> None:
         out, condition = self.out, self.out[op.args[0]]

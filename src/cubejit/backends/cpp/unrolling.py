@@ -13,6 +13,7 @@ from cubejit.ir.dtypes import bool_
 from cubejit.passes.coarsen import RARE, checked_in, copy_op, is_index_arithmetic
 
 _TURNS = 4
+_BYTES_IN_FLIGHT = 192  # for each unit, in registers
 _MOST_TURNS = 16  # of a loop that is unrolled completely
 _MOST_OPERATIONS = 600
 
@@ -96,15 +97,17 @@ class _Loop:
             op for op in self.loads if op.attr.buffer not in written and not op.attr.buffer.overlaps
         ]
         moved = {*self.early, *self.first_loads}
+        loaded = sum(op.result.lanes * max(op.result.dtype.size, 4 // op.result.lanes) for op in self.loads)
+        self.turns = min(_TURNS, _BYTES_IN_FLIGHT // loaded) if loaded else 0
         self.rest = [op for op in inner if op not in moved]
 
     def pays(self) -> bool:
-        return bool(self.loads) and self.again not in self.late
+        return self.turns > 1 and self.again not in self.late
 
     def unroll(self, out: Builder) -> None:
         loop, carried = self.loop, len(self.loop.args)
         few = _few_turns(loop)
-        holds = self._guard(out, loop.args, few or _TURNS)
+        holds = self._guard(out, loop.args, few or self.turns)
         with out.inside(Region()) as fast:
             out.op(ops.YIELD, *(self._run(out, loop.args, few) if few else self._main_loop(out)))
         with out.inside(Region()) as refused:
@@ -120,9 +123,9 @@ class _Loop:
 
     def _main_loop(self, out: Builder) -> list[Value]:
         with out.inside(Region(args=[Value(arg.dtype, arg.lanes) for arg in self.body.args])) as body:
-            handed = self._run(out, body.args, _TURNS)
+            handed = self._run(out, body.args, self.turns)
             following = handed[1 : 1 + len(body.args)]
-            again = out.apply(ops.AND, handed[0], self._guard(out, following, _TURNS))
+            again = out.apply(ops.AND, handed[0], self._guard(out, following, self.turns))
             out.op(ops.REPEAT, again, *following, *handed)
         return _with_results(out.op(ops.LOOP, *self.loop.args, regions=[body]), handed)
 

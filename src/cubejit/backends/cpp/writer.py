@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cubejit.backends.cpp.dialect import Dialect
+from cubejit.backends.cpp.pairs import Pairs
 from cubejit.backends.cpp.types import type_name
 from cubejit.ir import Value
 
@@ -16,6 +17,7 @@ class Writer:
 
     def __init__(self, dialect: Dialect) -> None:
         self.dialect = dialect
+        self.pairs = Pairs(dialect)
         self.lines: list[str] = []
         self.lanes: dict[Value, Sequence[str]] = {}
         self.helpers: dict[str, str] = {}  # those made for this kernel, by name

@@ -21,6 +21,7 @@ def _instruction(name: str, ptx: str, result: str, *operands: str) -> tuple[str,
     )
 
 
+_HALVES = ("f16", "bf16")
 _PTX_INTEGERS = {"i32": "s32", "u32": "u32", "i64": "s64", "u64": "u64"}
 
 _HELPERS = dict(
@@ -38,6 +39,10 @@ _HELPERS = dict(
         _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),
         # The paired form runs on a faster unit than the single one.
         _instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32"),
+        *(
+            _instruction(f"{half}_pair", f"cvt.rn.{half}x2.f32 %0, %2, %1", "u32", "f32", "f32")
+            for half in _HALVES
+        ),
         _instruction("e4m3_to_f16", "cvt.rn.f16x2.e4m3x2 %0, %1", "u32", "u16"),
         _instruction("clamp_to_e4m3", "cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1", "u16", "f32"),
         _instruction("clamp_to_e5m2", "cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1", "u16", "f32"),
@@ -107,7 +112,11 @@ __device__ __forceinline__ u32 f32_to_bf16(f32 x) {
   return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }"""
 }
-_TEMPLATES_SINCE_AMPERE = {"min.f32": "min_nan({0}, {1})", "max.f32": "max_nan({0}, {1})"}
+_TEMPLATES_SINCE_AMPERE = {
+    **{f"pair.{half}": f"{half}_pair({{0}}, {{1}})" for half in _HALVES},
+    "min.f32": "min_nan({0}, {1})",
+    "max.f32": "max_nan({0}, {1})",
+}
 
 
 def _attributes(program: Program, units: int) -> str:
