@@ -30,6 +30,9 @@ class Counter:
         self.k += step * self.__hidden
         return True
 
+    def doubled(self):
+        return Counter(2 * self.k)
+
     @property
     def parity(self):
         return 1 if self.k % 2 else 0
@@ -52,7 +55,7 @@ def fields_change_in_methods(a, b):
     for k in range(4):
         if counter.advance(a - k):
             moves += 1
-    return alias.k, before, moves, counter.parity
+    return alias.k, before, moves, counter.parity, counter.doubled().k
 
 
 def plain_bump(counter):

@@ -63,7 +63,7 @@ def append_in_a_branch(x, n):
     items = []
     if n > 0:
         x[0] = 1
-        items.append(1)  # here
+        items.append(x[cj.min(0, 1)])  # here
         x[1] = 2
 
 

@@ -17,7 +17,7 @@ from cubejit.errors import CompileError, Error, Line
 from cubejit.frontend import messages, objects, primitives, scopes
 from cubejit.frontend.functions import func
 from cubejit.frontend.joins import check_pins
-from cubejit.frontend.origins import call_chain, is_users_file
+from cubejit.frontend.origins import call_chain, current_line, is_users_file
 from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot, reachable
 from cubejit.frontend.trace import Trace, active
 from cubejit.frontend.values import Number
@@ -168,9 +168,7 @@ def _where_it_changes(trace: Trace, run: Callable[[], None]) -> list[Line]:
                     scope.snapshot.changes()
         except ForbiddenChangeError:
             found.extend(last)
-        last = [Line(frame.f_code.co_filename, frame.f_lineno)]
-        if event == "return" and frame.f_back and is_users_file(frame.f_back.f_code.co_filename):
-            last = [Line(frame.f_back.f_code.co_filename, frame.f_back.f_lineno)]
+        last = [current_line(frame.f_back if event == "return" else frame, trace.line)]
         return step
 
     previous = sys.gettrace()

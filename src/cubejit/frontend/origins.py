@@ -1,11 +1,14 @@
 """Telling the user's code from cubejit's and from libraries that count as frozen."""
 
 import functools
+import os
 import sys
 import sysconfig
 from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
+
+import numpy as np
 
 from cubejit.errors import Line
 
@@ -13,7 +16,9 @@ from cubejit.errors import Line
 GENERATED = "__cj"
 
 _PACKAGE = Path(__file__).parent.parent
-_COMPILER = (str(_PACKAGE / "frontend"), str(_PACKAGE / "lang"), str(_PACKAGE / "ir"))
+_OWN = f"{_PACKAGE}{os.sep}"
+_OWN_KERNELS = (str(_PACKAGE / "ops"), str(_PACKAGE / "demo.py"))  # written as a user would write them
+_NUMPY = f"{Path(np.__file__).parent}{os.sep}"
 _LIBRARIES = frozenset({"cubejit", "numpy", "ml_dtypes", "torch", "cupy", "jax"})
 _STANDARD = sysconfig.get_path("stdlib")
 
@@ -25,7 +30,9 @@ def _is_standard(file: str) -> bool:
 
 @functools.lru_cache(1024)
 def is_users_file(file: str) -> bool:
-    return not (file == "<string>" or file.startswith(_COMPILER) or _is_standard(file))
+    if file.startswith(_OWN):
+        return file.startswith(_OWN_KERNELS)
+    return not (file == "<string>" or file.startswith(_NUMPY) or _is_standard(file))
 
 
 def is_installed(file: str) -> bool:
@@ -42,9 +49,8 @@ def is_frozen(module: str | None) -> bool:
     return package in _LIBRARIES
 
 
-def current_line(default: Line) -> Line:
-    """The line of the user's code that is running."""
-    frame: FrameType | None = sys._getframe(1)
+def current_line(frame: FrameType | None, default: Line) -> Line:
+    """The line of the user's code that is running, from this frame outwards."""
     while frame:
         if is_users_file(frame.f_code.co_filename):
             return Line(frame.f_code.co_filename, frame.f_lineno)

@@ -6,6 +6,7 @@ import copy
 import dis
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -54,9 +55,17 @@ def _lambda(code: CodeType, lines: list[str]) -> Definition:
     for node in _lambdas("".join(lines)):
         body = node.body
         start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-        if node.lineno == code.co_firstlineno and spans and all(start <= a and b <= end for a, b in spans):
+        # Python 3.12 gives a lambda of a constant no columns.
+        is_it = all(start <= a and b <= end for a, b in spans) if spans else _returns_constant(body, code)
+        if node.lineno == code.co_firstlineno and is_it:
             return _bare(copy.deepcopy(node))
     raise ValueError(code.co_name)
+
+
+def _returns_constant(body: ast.expr, code: CodeType) -> bool:
+    with contextlib.suppress(ValueError):
+        return repr(ast.literal_eval(body)) == repr(code.co_consts[-1])
+    return False
 
 
 @functools.lru_cache(8)
@@ -77,11 +86,10 @@ def _bare(node: Definition) -> Definition:
 
 def compiled(node: Definition, original: CodeType, *free_names: str) -> CodeType:
     """Compiles a definition in the place of `original`: with its free variables, inside its class."""
-    owner = next((part for part in original.co_qualname.split(".")[-2::-1] if part.isidentifier()), "_")
-    in_class = f"{owner}.<locals>" not in original.co_qualname and owner != "_"
+    classes = re.findall(r"(\w+)\.(?!<locals>)", original.co_qualname)
     names = ", ".join(dict.fromkeys([*original.co_freevars, *free_names]))
-    # The class is there for its private names. Being inside it keeps the function's own name global.
-    module: Any = ast.parse(f"def outer({names}):\n class {owner if in_class else '_'}: pass")
+    # The class mangles private names as the real one did, and its underscores keep it from hiding that one.
+    module: Any = ast.parse(f"def outer({names}):\n class ____{''.join(classes[-1:])}: pass")
     module.body[0].body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]
     top = compile(ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True)
     return list(nested_code(top))[3].replace(co_qualname=original.co_qualname)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
@@ -57,7 +58,7 @@ class Trace(Builder):
                 f"The kernel has more than {MAX_OPERATIONS:,} operations once it is unrolled and inlined. "
                 "Use a run-time loop, `for k in range(n)`, for the longest repetition."
             )
-        self.line = current_line(self.line)
+        self.line = current_line(sys._getframe(1), self.line)
         return super().op(code, *args, attr=attr, regions=regions)
 
     def concrete(self, dtype: DType) -> DType:
