@@ -7,7 +7,7 @@ from cubejit.backends.cpu.compiler import CpuCompiler
 from cubejit.backends.cpu.device import CpuDevice
 from cubejit.errors import CompileError, LaunchError
 
-MAX_THREADS = 4096
+MAX_THREADS = 1024
 
 
 def open_compiler(target_name: str) -> CpuCompiler:

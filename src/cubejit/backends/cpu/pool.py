@@ -1,7 +1,8 @@
 """The threads that share a launch with its caller. They run native code and never touch Python.
 
-The caller posts a job and starts on it. A helper that still finds the job open a moment later claims chunks
-too, in increasing order. One launch has the helpers at a time; another runs on its caller's thread alone.
+The caller posts a job and starts on it, and a helper joins if the job is still open a moment later. The
+items are cut into parts. Each thread claims chunks from its own part, which its cache may hold from the last
+launch, and then from the others. One launch has the helpers at a time; another runs on its caller alone.
 """
 
 import ctypes
@@ -40,9 +41,8 @@ LINE = 16
 BUSY, EPOCH, JOB, INSIDE, FINISHED, HELPERS = 0, LINE, LINE + 1, 2 * LINE, 2 * LINE + 1, 3 * LINE
 CALLER_SLEEPS = 1 << 32  # a bit of INSIDE
 
-# A job's words, of which the first are `run`'s arguments.
-FUNCTION, WORDS, ITEMS, REPORT, LEAST, GREATEST = range(6)
-NEXT = LINE
+# A job's first words. Each further cache line is a part's: its next item, and its end.
+FUNCTION, WORDS, ITEMS, REPORT, LEAST, GREATEST, PARTS = range(7)
 
 
 class Pool:
@@ -85,33 +85,42 @@ class _Code:
         return self.module.render()
 
     def _work(self) -> Builder:
-        """`work(job, thread_state)` runs chunks until none is left, and gives 0.
+        """`work(job, thread, python_state)` runs chunks until none is left, and gives 0.
 
-        With a thread state it lets Python handle signals each second, and gives -1 if a handler raised.
+        With a state it lets Python handle signals each second, and gives -1 if a handler raised.
         """
-        f = self.module.function("work", I32, PTR, PTR, linkage="internal")
-        job, thread_state = f.parameters
+        f = self.module.function("work", I32, PTR, I64, PTR, linkage="internal")
+        job, thread, python_state = f.parameters
         function, words, report = (f.load(PTR, f.offset(job, n, I64)) for n in (FUNCTION, WORDS, REPORT))
-        items, least, greatest = (f.load(I64, f.offset(job, n, I64)) for n in (ITEMS, LEAST, GREATEST))
-        cursor = f.offset(job, NEXT, I64)
-        with Loop(f, f.call("time", I64, NULL)) as loop:
-            share = f.binary("sdiv", f.sub(items, f.load(I64, cursor, "monotonic")), 4 * self.threads)
-            chunk = f.intrinsic("smin", f.intrinsic("smax", share, least), greatest)
-            begin = f.update("add", cursor, chunk)
-            with when(f, f.compare("sle", items, begin)):
-                f.leave(constant(I32, 0))
-            f.call(
-                function, VOID, words, begin, f.intrinsic("smin", f.add(begin, chunk), items), report, NULL
+        least, greatest, parts = (f.load(I64, f.offset(job, n, I64)) for n in (LEAST, GREATEST, PARTS))
+        with Loop(f, thread, f.call("time", I64, NULL)) as loop:
+            turn, second = loop.args
+            cursor, end = _part(f, job, f.binary("urem", turn, parts))
+            end, seen = f.load(I64, end), f.load(I64, cursor, "monotonic")
+            chunk = f.intrinsic(
+                "smin", f.intrinsic("smax", f.binary("sdiv", f.sub(end, seen), 4), least), greatest
             )
+            begin = either(
+                f, f.compare("slt", seen, end), lambda: f.update("add", cursor, chunk), lambda: end
+            )
+            is_spent, following = f.compare("sle", end, begin), f.add(turn, 1)
+            loop.again(
+                f.all_of(is_spent, f.compare("ne", following, f.add(thread, parts))), following, second
+            )
+            with when(f, is_spent):
+                f.leave(constant(I32, 0))
+            f.call(function, VOID, words, begin, f.intrinsic("smin", f.add(begin, chunk), end), report, NULL)
             now = f.call("time", I64, NULL)
-            with when(f, f.all_of(f.compare("ne", now, loop.args[0]), f.compare("ne", thread_state, NULL))):
-                f.call("PyEval_RestoreThread", VOID, thread_state)
+            with when(f, f.all_of(f.compare("ne", now, second), f.compare("ne", python_state, NULL))):
+                f.call("PyEval_RestoreThread", VOID, python_state)
                 status = f.call("PyErr_CheckSignals", I32)
                 f.call("PyEval_SaveThread", PTR)
                 with when(f, f.compare("ne", status, 0)):
-                    f.store(items, cursor, "seq_cst")
+                    with counting(f, word(0), parts) as part:
+                        cursor, end = _part(f, job, part)
+                        f.store(f.load(I64, end), cursor, "seq_cst")
                     f.leave(status)
-            loop.again(TRUE, now)
+            loop.again(TRUE, turn, now)
         return f
 
     def _wake(self) -> Builder:
@@ -129,13 +138,23 @@ class _Code:
         return f
 
     def _run(self, work: Builder, wake: Builder) -> None:
-        """`run(function, words, items, report, least, greatest)` is called with the GIL."""
-        f = self.module.function("run", I32, PTR, PTR, I64, PTR, I64, I64)
-        job = f.slot(I64.times(2 * LINE), "job")
-        for n, value in [*enumerate(f.parameters), (NEXT, word(0))]:
+        """`run(function, words, items, report, least, greatest, parts)` is called with the GIL.
+
+        A chunk has from `least` to `greatest` items. In a single part they are started in increasing order.
+        """
+        f = self.module.function("run", I32, PTR, PTR, I64, PTR, I64, I64, I64)
+        job = f.slot(I64.times(LINE * (1 + self.threads)), "job")
+        *arguments, most_parts = f.parameters
+        items = arguments[ITEMS]
+        parts = f.intrinsic("umin", f.intrinsic("umin", most_parts, items), word(self.threads))
+        for n, value in enumerate([*arguments, parts]):
             f.store(value, f.offset(job, n, I64))
+        size, extra = f.binary("udiv", items, parts), f.binary("urem", items, parts)
+        with counting(f, word(0), parts) as part:
+            for n, cell in enumerate(_part(f, job, part)):
+                f.store(f.add(f.mul(f.add(part, n), size), f.intrinsic("umin", f.add(part, n), extra)), cell)
         busy, epoch, posted, inside = (self._word(f, n) for n in (BUSY, EPOCH, JOB, INSIDE))
-        thread_state = f.call("PyEval_SaveThread", PTR)
+        python_state = f.call("PyEval_SaveThread", PTR)
         is_divisible = f.compare("slt", f.parameters[LEAST], f.parameters[ITEMS])
         has_helpers = either(
             f, is_divisible, lambda: f.compare("eq", f.update("xchg", busy, word(1)), 0), lambda: FALSE
@@ -144,7 +163,7 @@ class _Code:
             f.store(job, posted, "release")
             f.update("add", epoch, word(1))
             f.call(wake, VOID, word(0))
-        status = f.call(work, I32, job, thread_state)
+        status = f.call(work, I32, job, word(0), python_state)
         with when(f, has_helpers):
             f.store(NULL, posted, "seq_cst")
             with when(f, _spin(f, SPIN, lambda: _is_set(f, f.load(I64, inside, "seq_cst")))):
@@ -152,7 +171,7 @@ class _Code:
                 with when(f, f.invert(_finds_job_empty(f, inside))):
                     _sleep(f, self._word(f, FINISHED))
             f.store(word(0), busy, "release")
-        f.call("PyEval_RestoreThread", VOID, thread_state)
+        f.call("PyEval_RestoreThread", VOID, python_state)
         f.leave(status)
 
     def _helper(self, work: Builder, wake: Builder) -> Builder:
@@ -184,7 +203,7 @@ class _Code:
                 f.update("add", inside, word(1))
                 job = f.load(PTR, posted, "seq_cst")
                 with when(f, f.compare("ne", job, NULL)):
-                    f.call(work, I32, job, NULL)
+                    f.call(work, I32, job, f.add(number, 1), NULL)
                 is_last = f.compare("eq", f.update("sub", inside, word(1)), CALLER_SLEEPS + 1)
                 with when(f, is_last), when(f, _finds_job_empty(f, inside)):
                     f.call("PyThread_release_lock", VOID, f.load(PTR, self._word(f, FINISHED)))
@@ -213,6 +232,12 @@ class _Code:
         """Where a helper says that it sleeps, and where its lock is."""
         first = f.add(f.mul(number, LINE), HELPERS)
         return self._word(f, first), self._word(f, f.add(first, 1))
+
+
+def _part(f: Builder, job: Node, number: Node) -> tuple[Node, Node]:
+    """Where a part's next item is, and its end."""
+    cursor = f.offset(job, f.mul(f.add(number, 1), LINE), I64)
+    return cursor, f.offset(cursor, 1, I64)
 
 
 def _is_set(f: Builder, number: Node) -> Node:

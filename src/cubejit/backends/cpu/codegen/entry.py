@@ -23,6 +23,8 @@ WORTH_SHARING = 60_000
 LEAST_CHUNK = 8_000
 GREATEST_CHUNK = 2_000_000
 
+ANY_NUMBER = 1 << 62
+
 STACK_SCRATCH = 16 << 10
 WORTH_FLATTENING = 4096  # units
 
@@ -58,12 +60,11 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
         return constant(I32, 0)
 
     def shared() -> Node:
-        # A loop's length is unknown, and cubes that wait for each other must all be under way.
+        # A loop's length is unknown. Cubes that wait for earlier ones must start in order, one by one.
         least = 1 if plan.has_loops else max(1, LEAST_CHUNK // cost)
-        greatest = 1 if plan.polls else max(1, GREATEST_CHUNK // cost)
-        return f.call(
-            _provided(f, "pool"), I32, run.address, words, items, report, word(least), word(greatest)
-        )
+        greatest, parts = (1, 1) if plan.polls else (max(1, GREATEST_CHUNK // cost), ANY_NUMBER)
+        limits = map(word, (least, greatest, parts))
+        return f.call(_provided(f, "pool"), I32, run.address, words, items, report, *limits)
 
     status = (
         shared()

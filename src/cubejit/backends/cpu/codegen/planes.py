@@ -66,10 +66,20 @@ def shuffle(gang: Gang, mode: ShuffleMode, dtype: DType, value: Lanes, operand: 
     )
     if isinstance(source, Uniform):
         return gang.choose(present, dtype, Uniform(gang.in_lane(value, source.node)), value)
-    table = f.slot(value.vector.type, "shuffle")
-    f.store(value.vector, table)
-    gathered = gather(gang, table, source, value.vector.type.times(1), gang.active)
-    return gang.choose(present, dtype, Varying(gathered), value)
+    return gang.choose(present, dtype, Varying(_permuted(gang, value.vector, source)), value)
+
+
+def _permuted(gang: Gang, vector: Node, source: Varying) -> Node:
+    f = gang.f
+    if not gang.machine.has_mask_registers or vector.type.bits != 32:
+        table = f.slot(vector.type, "shuffle")
+        f.store(vector, table)
+        return gather(gang, table, source, vector.type.times(1), gang.active)
+    halves = (range(16), range(16, 32))  # one instruction picks from both
+    low, high = (f.shuffle(f.convert("bitcast", vector, source.vector.type), half) for half in halves)
+    picks = (f.shuffle(source.vector, half) for half in halves)
+    parts = [f.call("llvm.x86.avx512.vpermi2var.d.512", low.type, low, pick, high) for pick in picks]
+    return f.convert("bitcast", f.concatenate(parts), vector.type)
 
 
 def identity(gang: Gang, code: Opcode, dtype: DType) -> Uniform:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from cubejit import passes
 from cubejit.backends.cpu.codegen import planes
 from cubejit.backends.cpu.codegen.atomics import Atomics
+from cubejit.backends.cpu.codegen.carried_masks import has_lanes, stow, unstow
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
@@ -182,20 +183,19 @@ class RegionWriter:
         carried = [node for form in forms for node in self._parts(form, form) or ()]
         # A loop that lanes leave one by one also carries their mask, and the results of those that have left.
         blanks = [zero(type_of(r.dtype, r.lanes * gang.width)) for r in op.results]
-        state = [self._stow(outer), gang.surely_all(outer), *blanks] if diverges else []
+        state = [stow(gang, outer), gang.surely_all(outer), *blanks] if diverges else []
         with Loop(f, *carried, *state, is_suspended=op in self.plan.suspended) as loop:
             nodes = iter(loop.args)
             args = [self._export(form, lambda _: next(nodes)) for form in forms]
             self.values.update(zip(body.args, args, strict=True))
             state = list(nodes)
             if diverges:
-                gang.active = Varying(self._unstow(state[0]), Verdict(state[1], FALSE))
+                gang.active = Varying(unstow(gang, state[0]), Verdict(state[1], FALSE))
             again, *outputs = self.region(body)
             carried = list(self._next_parts(body.args, args, outputs))
             results = outputs[len(args) :]
-            staying = gang.among_active(again) if diverges else again
             if op in self.plan.polls:
-                with gang.if_any(staying).then:
+                with gang.if_any(gang.among_active(again)).then:
                     self.scheduler.poll()
             if diverges:
                 if verdict := gang.hints.verdict(again):
@@ -204,12 +204,14 @@ class RegionWriter:
                     Varying(gang.vector(gang.choose(gang.active, result.dtype, new, Varying(old))))
                     for result, new, old in zip(op.results, results, state[2:], strict=True)
                 ]
-                mask = Varying(gang.vector(staying))
-                state = [self._stow(mask), gang.surely_all(mask), *map(gang.vector, results)]
-            elif isinstance(again, Varying):
-                self.bets.lost.add(op)
-                results = [Varying(gang.vector(result)) for result in results]
-            loop.again(gang.any(staying), *carried, *state)
+                mask = stow(gang, again, within=state[0])
+                is_full = gang.surely_all(Varying(unstow(gang, mask)))
+                loop.again(has_lanes(gang, mask), *carried, mask, is_full, *map(gang.vector, results))
+            else:
+                loop.again(gang.any(again), *carried)
+                if isinstance(again, Varying):
+                    self.bets.lost.add(op)
+                    results = [Varying(gang.vector(result)) for result in results]
             results = [self._export(result, loop.result) for result in results]
         gang.active = outer
         return results
@@ -243,11 +245,3 @@ class RegionWriter:
         if form.hint.is_exact:
             return [hint.base] if hint.is_exact else None
         return [self.gang.vector(value), hint.base, hint.holds]
-
-    def _stow(self, mask: Lanes) -> Node:
-        """Without mask registers, LLVM would squeeze a carried mask into bytes and back on every trip."""
-        vector = self.gang.vector(mask)
-        return vector if self.gang.machine.has_mask_registers else self.f.resize(vector, 32, signed=True)
-
-    def _unstow(self, node: Node) -> Node:
-        return node if node.type.bits == 1 else self.f.compare("slt", node, 0)

@@ -21,18 +21,16 @@ def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_
         (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
     )
     has_rows = isinstance(program.grid, Over) and program.grid.rank > 1
+    registers, room = 2, machine.vector_registers
     if has_walks:  # each lane reads a stream of its own
-        registers = 2
+        registers = 1
     elif any(op.code is ops.LOOP for op in body):
         registers = 4
     elif _longest_chain(body, loose) >= LONG_CHAIN:
-        registers = 4 if has_rows else 8
-    else:  # the ends of rows cost more in a wider gang
-        registers = 2
+        # The ends of rows cost more in a wider gang. Outside loops, a few spills cost less than waiting.
+        registers, room = 4 if has_rows else 8, 2 * room
     live = _most_alive(program.body, loose)
-    while registers > 1 and (
-        registers * live > machine.vector_registers or registers * len(loose) > MAX_INSTRUCTIONS
-    ):
+    while registers > 1 and (registers * live > room or registers * len(loose) > MAX_INSTRUCTIONS):
         registers //= 2
     return max(2, min(MAX_WIDTH, power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
 
