@@ -17,7 +17,7 @@ import numpy as np
 OUTPUT = Path(__file__).parents[1] / "src/cubejit/lang/fallbacks/coefficients.py"
 TYPES = {"f32": np.float32, "f64": np.float64}
 GRID = 600
-mp.mp.prec = 200
+mp.mp.prec = 400
 
 
 @dataclass
@@ -40,6 +40,18 @@ def odd(name, function, terms, bound):
         (0, bound**2),
         lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
         lambda z: z * mp.sqrt(z) / function(mp.sqrt(z)),
+    )
+
+
+def of_ratio(name, use, terms, shift, bound, function):
+    """For a function that is 0 at 0 and flat far out. In an exponent, its absolute error counts."""
+    return Fit(
+        name,
+        f"{use} = t P(t - 1/2), t = x / (x + {shift})",
+        terms,
+        (-0.5, 0.5 - shift / (bound + shift)),
+        lambda u: function(shift * (u + 0.5) / (0.5 - u)) / (u + 0.5),
+        lambda u: u + 0.5,
     )
 
 
@@ -87,6 +99,30 @@ FITS = [
         (0, 6),
         lambda x: mp.log(mp.erfc(x)) / x + 1,
         lambda x: x * mp.erfc(x) / mp.erf(x),
+    ),
+    of_ratio(
+        "ERFC",
+        "log((1 + x) erfc(x)) + x^2",
+        {"f32": 11, "f64": 26},
+        2,
+        28,
+        lambda x: mp.log((1 + x) * mp.erfc(x)) + x**2,
+    ),
+    of_ratio(
+        "STIRLING",
+        "lgamma(x + 1) - (x + 1/2) log(x + 1) + x",
+        {"f32": 9, "f64": 22},
+        2,
+        mp.inf,
+        lambda x: mp.loggamma(x + 1) - (x + 0.5) * mp.log1p(x) + x,
+    ),
+    Fit(
+        "LOG_SINC",
+        "log(sin(pi x) / (pi x)) = x^2 P(x^2), |x| <= 0.5",
+        {"f32": 6, "f64": 13},
+        (0, 0.25),
+        lambda z: mp.log(mp.sincpi(mp.sqrt(z))) / z,
+        lambda z: z,
     ),
 ]
 
@@ -175,6 +211,7 @@ def main():
             {"f32": (15, 24), "f64": (42, 53)},
         ),
         parts_table("HALF_PI", "A sum", mp.pi / 2, {"f32": [24] * 3, "f64": [53] * 3}),
+        parts_table("LOG10_E", "A sum", 1 / mp.log(10), {"f32": [24] * 2, "f64": [53] * 2}),
         parts_table("TWELFTH", "A sum", 1 / mp.mpf(12), {"f32": [24] * 2, "f64": [53] * 2}),
         "# 2 / pi in fixed point",
         "TWO_OVER_PI_BITS = 1280",

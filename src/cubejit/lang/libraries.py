@@ -2,16 +2,18 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from cubejit.frontend import func
-from cubejit.frontend.overloads import overloads
+from cubejit.frontend import func, is_const
+from cubejit.frontend.overloads import overloads, stands_in_for
 from cubejit.frontend.primitives import cast, coerce, common_type
-from cubejit.ir.dtypes import bool_, index, u8
+from cubejit.ir.dtypes import bool_, f32, f64, index, u8
+from cubejit.lang import exact, transcendental
 from cubejit.lang import functions as cj
-from cubejit.lang.arithmetic import compute, float_type, integer_type
+from cubejit.lang.arithmetic import float_type, integer_type
 
 _SHARED_NAMES = """sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp exp2 expm1 log2 log1p
 sqrt erf copysign degrees radians isnan isinf fma"""
@@ -27,6 +29,21 @@ for _name in ("floor", "ceil", "trunc"):
 
 def _as_float(x: Any, *others: Any) -> Any:
     return coerce(x, float_type(x, *others))
+
+
+def _widened(x: Any) -> Any:
+    """A float as the f32 or f64 in which it is computed."""
+    return cast(x, f32 if x.dtype.is_storage else x.value.dtype)
+
+
+def _on_floats(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Extends a function of f32 or f64 to all numbers."""
+
+    def extended(*operands: Any) -> Any:
+        dtype = float_type(*operands)
+        return cast(function(*(_widened(coerce(x, dtype)) for x in operands)), dtype)
+
+    return extended
 
 
 def _truth(x: Any) -> Any:
@@ -63,7 +80,20 @@ overloads(math.fmod)(lambda a, b: cj.fmod(_as_float(a, b), b))
 overloads(math.pow)(lambda a, b: _as_float(a, b) ** b)
 overloads(math.hypot)(lambda *sides: functools.reduce(cj.hypot, sides, 0))
 overloads(math.isfinite, np.isfinite)(lambda x: ~(cj.isnan(x) | cj.isinf(x)))
-overloads(math.log10, np.log10)(lambda x: compute(lambda x: cj.log2(x) * math.log10(2), float_type(x), x))
+overloads(math.log10, np.log10)(_on_floats(transcendental.log10))
+overloads(math.cbrt, np.cbrt)(_on_floats(transcendental.cbrt))
+overloads(math.erfc)(_on_floats(transcendental.erfc))
+overloads(math.gamma)(_on_floats(transcendental.gamma))
+overloads(math.lgamma)(_on_floats(transcendental.lgamma))
+overloads(math.remainder)(_on_floats(exact.remainder))
+overloads(math.ldexp, np.ldexp)(lambda x, n: _on_floats(lambda wide: exact.ldexp(wide, n))(x))
+overloads(math.nextafter, np.nextafter)(exact.nextafter)
+overloads(math.ulp)(lambda x: exact.ulp(_as_float(x)))
+overloads(np.spacing)(lambda x: exact.spacing(_as_float(x)))
+overloads(math.isqrt)(exact.isqrt)
+overloads(np.float_power)(lambda a, b: cast(a, f64) ** cast(b, f64))
+overloads(np.logaddexp)(_on_floats(lambda a, b: _log_of_sum(a, b, cj.exp, 1)))
+overloads(np.logaddexp2)(_on_floats(lambda a, b: _log_of_sum(a, b, cj.exp2, 1 / math.log(2))))
 
 
 def _sign(x: Any) -> Any:
@@ -87,21 +117,34 @@ def _modf(x: Any) -> tuple[Any, Any]:
     return cj.copysign(cj.select(cj.isinf(x), 0, x - whole), x), whole
 
 
-@overloads(math.cbrt, np.cbrt)
-def _cbrt(x: Any) -> Any:
-    def refined(x: Any) -> Any:
-        root = cj.copysign(abs(x) ** (1 / 3), x)
-        return cj.select((x == 0) | cj.isinf(x), x, root - (root - x / (root * root)) / 3)
-
-    return compute(refined, float_type(x), x)
+def _log_of_sum(a: Any, b: Any, power: Callable[[Any], Any], scale: float) -> Any:
+    return cj.max(a, b) + cj.log1p(power(-abs(cj.select(a == b, 0, a - b)))) * scale
 
 
-@overloads(np.logaddexp)
-def _logaddexp(a: Any, b: Any) -> Any:
-    def total(a: Any, b: Any) -> Any:
-        return cj.max(a, b) + cj.log1p(cj.exp(-abs(cj.select(a == b, 0, a - b))))
+@overloads(np.frexp)
+def _frexp(x: Any) -> tuple[Any, Any]:
+    fraction, exponent = exact.frexp(_widened(x := _as_float(x)))
+    return cast(fraction, x.dtype), exponent
 
-    return compute(total, float_type(a, b), a, b)
+
+@overloads(math.frexp)
+def _python_frexp(x: Any) -> tuple[Any, Any]:
+    fraction, exponent = _frexp(x)
+    return fraction, cast(exponent, index)
+
+
+@stands_in_for(math.fsum)
+def _fsum(items: Any) -> Any:
+    items = items if hasattr(items, "shape") and not is_const(items) else list(items)
+    return math.fsum(items) if is_const(items) else exact.fsum(items)
+
+
+@stands_in_for(math.dist)
+def _dist(p: Any, q: Any) -> Any:
+    p, q = tuple(p), tuple(q)
+    if is_const([p, q]):
+        return math.dist(p, q)
+    return functools.reduce(cj.hypot, (_as_float(a, b) - b for a, b in zip(p, q, strict=True)), 0)
 
 
 @overloads(math.isclose)

@@ -35,10 +35,11 @@ def _reduce(x: Number, offset: int) -> tuple[Any, Any]:
     return fma(n, -low, fma(n, -high, x)), biased
 
 
-def scaled_exp(r: Number, twice_biased: Number) -> Any:
-    """2^n e^r, given n + 2 bias. Scaling in two halves reaches subnormal numbers and infinity."""
-    half = twice_biased >> 1
-    return fma(fma(polynomial(r, EXP), r, 1), r, 1) * power_of_two(half) * power_of_two(twice_biased - half)
+def scaled_exp(r: Number, twice_biased: Number, divisor: Number | None = None) -> Any:
+    """2^n e^r / divisor, given n + 2 bias. Scaling in two halves reaches subnormal numbers and infinity."""
+    half, near_one = twice_biased >> 1, fma(fma(polynomial(r, EXP), r, 1), r, 1)
+    unscaled = near_one if divisor is None else near_one / divisor
+    return unscaled * power_of_two(half) * power_of_two(twice_biased - half)
 
 
 def _small_expm1(r: Number) -> Any:

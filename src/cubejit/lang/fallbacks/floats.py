@@ -87,3 +87,10 @@ def _horner(x: Number, coefficients: Sequence[Any]) -> Any:
 def odd_polynomial(x: Number, square: Number, table: Mapping[DType, Sequence[float]]) -> Any:
     """x + x^3 P(x^2)."""
     return fma(x * square, polynomial(square, table), x)
+
+
+def two_sum(a: Any, b: Any) -> tuple[Any, Any]:
+    """The rounded sum, and exactly what rounding took from it."""
+    total = a + b
+    from_b = total - a
+    return total, (a - (total - from_b)) + (b - from_b)

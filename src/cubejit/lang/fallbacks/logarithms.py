@@ -46,7 +46,7 @@ def _small_log1p(f: Number) -> Any:
     return fma(s, fma(square, polynomial(square, LOG), -f), f)
 
 
-def _with_edges(x: Number, logarithm: Number) -> Any:
+def with_log_edges(x: Number, logarithm: Number) -> Any:
     """Completes a logarithm that is right for positive finite x."""
     outside = select(x == 0, x.dtype(-math.inf), math.nan)
     return select(x > 0, select(x < math.inf, logarithm, x), outside)
@@ -55,13 +55,13 @@ def _with_edges(x: Number, logarithm: Number) -> Any:
 @fallback(ops.LOG)
 def log(x: Number) -> Any:
     n, f = _split(x)
-    return _with_edges(x, fma(n, math.log(2), _small_log1p(f)))
+    return with_log_edges(x, fma(n, math.log(2), _small_log1p(f)))
 
 
 @fallback(ops.LOG2)
 def log2(x: Number) -> Any:
     n, f = _split(x)
-    return _with_edges(x, fma(_small_log1p(f), LOG2_E, n))
+    return with_log_edges(x, fma(_small_log1p(f), LOG2_E, n))
 
 
 def _log1p(x: Number, doubled: Number | None = None) -> Any:
@@ -72,7 +72,7 @@ def _log1p(x: Number, doubled: Number | None = None) -> Any:
     f = fma(x - (total - 1), power_of_two(at_least(FORMATS[x.dtype].bias - _exponent(total), 0)), f)
     if doubled is not None:
         n = select(doubled, n + 1, n)
-    return _with_edges(total, fma(n, math.log(2), _small_log1p(f)))
+    return with_log_edges(total, fma(n, math.log(2), _small_log1p(f)))
 
 
 @fallback(ops.LOG1P)
@@ -103,7 +103,7 @@ def atanh(x: Number) -> Any:
     return copysign(_log1p((magnitude + magnitude) / (1 - magnitude)) * 0.5, x)
 
 
-def _long_log(x: Number) -> tuple[Any, Any]:
+def long_log(x: Number) -> tuple[Any, Any]:
     """log(x) as a sum of two floats, since pow magnifies its error by up to the log of the greatest float.
 
     With s = 2 (m - 1) / (m + 1), log(m) = s + s^3 / 12 + s^5 P(s^2). A name with `_low` is what rounding took
@@ -128,7 +128,7 @@ def _long_log(x: Number) -> tuple[Any, Any]:
 
 @fallback(ops.POW)
 def power(x: Number, y: Number) -> Any:
-    high, low = _long_log(abs(x))
+    high, low = long_log(abs(x))
     logarithm = high + low
     n, twice_biased = nearest_exponent(y * logarithm, 2 * FORMATS[x.dtype].bias)
     ln2, ln2_low = LN2[x.dtype]
@@ -139,7 +139,7 @@ def power(x: Number, y: Number) -> Any:
 
 def _special_power(x: Number, y: Number, logarithm: Number, result: Number) -> Any:
     """C99's special cases, given log|x| and |x|^y as they come out where both are finite and in range."""
-    growth = y * _with_edges(abs(x), logarithm)
+    growth = y * with_log_edges(abs(x), logarithm)
     result = select(abs(growth) <= exp_limit(x), result, at_least(growth * math.inf, 0))
     result = select((y == 0) | (abs(x) == 1), 1, result)
     whole, half = floor(y) == y, y * 0.5
