@@ -48,6 +48,7 @@ def test_text_stays_text(device, capsys):
     for k, text in enumerate(AWKWARD):
         with complaint(cj.KernelError, f"An assertion failed: {text}{k}{text}", at="assert n != k"):
             quote[1, 1](k)
+            device.sync()
         assert capsys.readouterr().out == "".join(f"{each} {each}{k}{each}\n" for each in AWKWARD)
     assert "%n" not in quote[1, 1].compile(0, target="cuda:sm_90").source
 

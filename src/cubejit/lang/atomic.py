@@ -34,7 +34,9 @@ def _supports(kind: AtomicKind, dtype: DType) -> bool:
 def _access(kind: AtomicKind, x: Any, index: Any, values: list[Any], order: Order, scope: Scope) -> Any:
     cell = x._select(index) if isinstance(x, Indexable) else None
     if isinstance(cell, Element) and not isinstance(cell, Cell):
-        raise CompileError("An atomic needs the array's own memory, not a struct or a reinterpreted array.")
+        raise CompileError(
+            "An atomic needs the array's own memory: no struct, remote or reinterpreted array."
+        )
     if not isinstance(cell, Cell) or cell.tensor.buffer.space == "local":
         raise CompileError(
             "An atomic takes a global or shared array and an index for each axis, as in "

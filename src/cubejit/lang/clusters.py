@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from cubejit.errors import CompileError
 from cubejit.frontend import Scalar, Vector, conditions
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, truth
@@ -13,9 +12,9 @@ from cubejit.ir.dtypes import i32
 from cubejit.lang.indexable import Checks, Derived, Element
 from cubejit.lang.memory import sync_cube
 from cubejit.lang.positions import CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z, cubes
-from cubejit.lang.special import demand, issue, tensor_in
-from cubejit.lang.subscripts import Position
-from cubejit.lang.tensor import Cell
+from cubejit.lang.special import demand, issue, result, tensor_in
+from cubejit.lang.subscripts import Position, both
+from cubejit.lang.tensor import Cell, Tensor
 from cubejit.lang.vectors import vector
 
 
@@ -26,12 +25,8 @@ def cluster_size() -> int:
 
 def cluster_rank() -> Any:
     """The cube's number within its cluster, x fastest."""
-    rank: Any = 0
-    for place, size in zip(
-        (CUBE_POS_Z, CUBE_POS_Y, CUBE_POS_X), cubes("A cluster").cluster[::-1], strict=True
-    ):
-        rank = rank * size + place % size if size > 1 else rank
-    return rank
+    width, height, depth = cubes("A cluster").cluster
+    return CUBE_POS_X % width + width * (CUBE_POS_Y % height + height * (CUBE_POS_Z % depth))
 
 
 def sync_cluster() -> None:
@@ -43,9 +38,10 @@ def sync_cluster() -> None:
 
 
 def checked_rank(rank: Any) -> tuple[Any, Any]:
-    """As an i32, and whether it is in the cluster."""
+    """A rank as an i32, and whether it is in the cluster."""
     rank, size = as_index(rank), cluster_size()
-    return cast(rank, i32), demand((rank >= 0) & (rank < size), f"A cluster of {size} has no rank {rank}.")
+    exists = demand((rank >= 0) & (rank < size), f"A cluster of {size} has no rank {rank}.")
+    return cast(rank, i32), exists
 
 
 def remote(x: Any, rank: Any) -> Any:
@@ -57,18 +53,13 @@ def remote(x: Any, rank: Any) -> Any:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Remote(Derived):
+    source: Tensor
     rank: Any
     exists: Any
 
-    @property
-    def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.source.shape
-
     def _element(self, position: Position, active: Any, checks: Checks) -> Element:
-        cell = self.source.element(position, active & self.exists, checks)
-        if not isinstance(cell, Cell):
-            raise CompileError("Only a plain shared array can be reached in another cube.")
-        return _RemoteCell(cell, self.rank, cell.ok)
+        cell = self.source._element(position, both(active, self.exists), checks)
+        return cell if cluster_size() == 1 else _RemoteCell(cell, self.rank, cell.ok)
 
 
 @dataclass
@@ -85,10 +76,7 @@ class _RemoteCell(Element):
         tensor, places, rank = self.cell.tensor, self._places(), self.rank
 
         def read() -> list[Any]:
-            return [
-                Scalar(issue(instructions.REMOTE_LOAD, place, rank).add_result(tensor.dtype))
-                for place in places
-            ]
+            return [result(issue(instructions.REMOTE_LOAD, place, rank), tensor.dtype) for place in places]
 
         lanes = conditions.if_(truth(self.ok), read, lambda: [cast(0, tensor.dtype)] * len(places))
         return vector(*lanes) if tensor.lanes else lanes[0]

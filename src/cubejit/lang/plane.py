@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cubejit.errors import CompileError
-from cubejit.frontend import Scalar, Vector, current
+from cubejit.frontend import Scalar, Vector, current, func
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, common_type, fallback_for
 from cubejit.ir import DType, Opcode, ops
@@ -67,10 +67,18 @@ def _exclusive(x: Any, combine: Combine) -> Any:
         through = _inclusive(x, combine)
         if combine == "sum" and x.dtype.is_integer:
             return through - x
-        before = previous_lane()
-        return functions.select(before < 0, identity(combine, x.dtype), shuffle(through, before))
+        return _from_previous_lane(through, identity(combine, x.dtype))
 
     return in_full_words(scan, x, combine)
+
+
+@func
+def _from_previous_lane(x: Any, in_lowest: Any) -> Any:
+    present = votes(True)
+    if present & (present + 1) == 0:  # no gaps
+        return functions.select(UNIT_POS_PLANE == 0, in_lowest, shuffle_up(x, 1))
+    before = previous_lane()
+    return functions.select(before < 0, in_lowest, shuffle(x, before))
 
 
 def votes(condition: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 from cubejit.errors import CompileError, KernelError
 from cubejit.frontend import Scalar, current, is_const, messages
 from cubejit.frontend.functions import callable_in_kernel
+from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, common_type, describe, truth
 from cubejit.ir import Buffer, DType, Op, Value, instructions, ops
 from cubejit.ir.dtypes import i32, index
@@ -25,10 +26,9 @@ def has(feature: str) -> bool:
 
 def require(feature: str) -> None:
     if not has(feature):
-        raise CompileError(
-            f"{current().target.name} lacks the feature {feature!r}. "
-            f"Test cj.target().has({feature!r}), and give such targets another path."
-        )
+        advice = f"Test cj.target().has({feature!r}), and give such targets another path."
+        advice = "Give cj.ptx a `fallback=` function." if feature == "ptx" else advice
+        raise CompileError(f"{current().target.name} lacks the feature {feature!r}. {advice}")
 
 
 def issue(
@@ -42,9 +42,19 @@ def issue(
     require(instruction.feature)
     if instruction is not instructions.PTX:
         cubes(f"`{instruction.name}`")
+    for buffer in (*keeps, *(buffer for buffer, _ in places)):
+        if buffer in current().freed:
+            raise CompileError(f"This uses {buffer.name} after its free().")
     offsets = [cast(offset, index).value for _, offset in places]
     attr = Issue(instruction, tuple(buffer for buffer, _ in places), options, tuple(keeps))
     return current().op(ops.INSTRUCTION, *offsets, *map(_operand, operands), attr=attr)
+
+
+def hint(instruction: Instruction, **options: Any) -> None:
+    """Issues an instruction that targets without it have no need of."""
+    cubes(f"`{instruction.name}`")
+    if has(instruction.feature):
+        issue(instruction, **options)
 
 
 def _operand(thing: Any) -> Value:
@@ -74,10 +84,12 @@ def tensor_in(space: str, x: Any, what: str) -> Tensor:
     return x
 
 
-def known(number: Any, what: str) -> int:
+def known(number: Any, what: str, least: int = 0) -> int:
     if not is_const(number):
         raise CompileError(f"{what} must be known at compile time.")
-    return operator.index(number)
+    if (whole := operator.index(number)) < least:
+        raise CompileError(f"{what} must be at least {least}, not {whole}.")
+    return whole
 
 
 def sync_named(id: Any, units: int, *, wait: bool = True) -> None:
@@ -85,29 +97,28 @@ def sync_named(id: Any, units: int, *, wait: bool = True) -> None:
     width, most = current().target.plane_dim, cubes("cj.sync_named").units
     if known(units, "The number of units") % width or not 0 < units <= most:
         raise CompileError(f"A named barrier takes a multiple of {width} units up to {most}, not {units}.")
+    id = as_index(id)
     demand((id >= 1) & (id <= 15), f"Named barriers are numbered 1 to 15, not {id}.")
-    issue(instructions.SYNC_NAMED, (), cast(id, i32) & 15, units=units, wait=wait)
+    issue(instructions.SYNC_NAMED, (), id & 15, units=int(units), wait=bool(wait))
 
 
 def set_max_registers(count: int) -> None:
-    """Gives each unit of the calling warpgroup this many registers. More must first be given up by others."""
+    """Gives each unit of the warpgroup this many registers, once. More must first be given up by others."""
     if known(count, "The number of registers") % 8 or not 24 <= count <= 256:
         raise CompileError(f"A unit can have 24 to 256 registers, in steps of 8, not {count}.")
     units = cubes("cj.set_max_registers").units
     at_start = current().program.max_registers or min(65536 // units, 255) // 8 * 8
-    issue(instructions.SET_MAX_REGISTERS, count=count, more=count > at_start)
+    issue(instructions.SET_MAX_REGISTERS, count=int(count), more=bool(count > at_start))
 
 
 def wait_for_previous() -> None:
     """Lets this kernel start early. Until here it must not touch global memory that earlier kernels use."""
-    if has("dependent_launch"):
-        issue(instructions.WAIT_FOR_PREVIOUS)
+    hint(instructions.WAIT_FOR_PREVIOUS)
 
 
 def allow_next() -> None:
     """Once every cube has called this, a following kernel with `cj.wait_for_previous()` may start."""
-    if has("dependent_launch"):
-        issue(instructions.ALLOW_NEXT)
+    hint(instructions.ALLOW_NEXT)
 
 
 def ptx(
@@ -120,15 +131,22 @@ def ptx(
     """
     several = isinstance(outputs, tuple | list)
     types = [type_named(dtype) for dtype in (outputs if several else [outputs])]
+    operands = [cast(x, current().concrete(common_type(x))) for x in inputs]
+    if any(t.size < 2 or t.weak for t in types) or any(
+        x.dtype.size < 2 or x.value.lanes > 1 for x in operands
+    ):
+        raise CompileError("The operands of cj.ptx are scalars of 16, 32 or 64 bits, with a fixed type.")
+    if messages.readable(text) != text:
+        raise CompileError("The text of cj.ptx cannot show a run-time value. Pass it as an operand.")
+    if any(int(number) >= len(types) + len(inputs) for number in re.findall(r"%(\d+)", text)):
+        raise CompileError(f"The text names an operand past the {len(types) + len(inputs)} it is given.")
     if fallback and not has("ptx"):
-        answer = callable_in_kernel(fallback)(*inputs)
-        results = [cast(x, t) for x, t in zip(answer or () if several else [answer], types, strict=True)]
+        answer = callable_in_kernel(fallback)(*operands)
+        answers = answer if isinstance(answer, tuple | list) else [] if answer is None else [answer]
+        if len(answers) != len(types):
+            raise CompileError(f"The fallback gives {len(answers)} values for {len(types)} outputs.")
+        results = [cast(x, dtype) for x, dtype in zip(answers, types, strict=True)]
     else:
-        operands = [cast(x, current().concrete(common_type(x))) for x in inputs]
-        if any(dtype.size < 2 or dtype.weak for dtype in [*types, *(x.dtype for x in operands)]):
-            raise CompileError("The operands of cj.ptx are scalars of 16, 32 or 64 bits, with a fixed type.")
-        if any(int(number) >= len(types) + len(inputs) for number in re.findall(r"%(\d+)", text)):
-            raise CompileError(f"The text names an operand past the {len(types) + len(inputs)} it is given.")
-        op = issue(instructions.PTX, (), *operands, text=text, pure=pure)
+        op = issue(instructions.PTX, (), *operands, text=text, pure=bool(pure))
         results = [result(op, dtype) for dtype in types]
     return tuple(results) if several else results[0]

@@ -133,7 +133,7 @@ class Tensor(Indexable):
             offset = _advance(offset, k, stride)
         return offset
 
-    def _element(self, position: Position, active: Any, checks: Checks) -> Element:
+    def _element(self, position: Position, active: Any, checks: Checks) -> Cell:
         if self.buffer in current().freed:
             raise CompileError(f"This uses {self._name} after its free().")
         return Cell(self, self._offset_of(position), active)

@@ -19,8 +19,12 @@ def broken_box_rules(boxes: Boxes, rank: int, itemsize: int) -> Iterator[str]:
     box, corners = boxes.box, boxes.corners
     if not (3 if corners else 1) <= rank <= 5:
         yield f"it needs {3 if corners else 1} to 5 axes, and the array has {rank}"
-    elif len(boxes.steps) != rank or any(len(corner) != rank - 2 for corner in corners or ()):
-        yield f"the array has {rank} axes, which the box {box}, its strides or its corners do not match"
+    elif not corners and len(box) != rank:
+        yield f"the box needs a side for each of the array's {rank} axes, and it is {box}"
+    elif corners and any(len(each) != rank - 2 for each in (*corners, boxes.steps[1:-1])):
+        yield f"the corners and the stride need a number for each of the {rank - 2} spatial axes"
+    elif len(boxes.steps) != rank:
+        yield f"the stride needs a number for each axis but the last, and it is {boxes.steps[:-1]}"
     elif corners:
         limit = 1 << _CORNER_BITS[rank] - 1
         if not all(-limit <= place < limit for corner in corners for place in corner):
@@ -37,7 +41,7 @@ def broken_box_rules(boxes: Boxes, rank: int, itemsize: int) -> Iterator[str]:
     if boxes.swizzle not in (0, 32, 64, 128):
         yield f"a swizzle spans 32, 64 or 128 bytes, not {boxes.swizzle}"
     elif boxes.swizzle and row != boxes.swizzle:
-        yield f"a row of a box must fill the swizzle's {boxes.swizzle} bytes, and {box[-1]} x {itemsize} is {row}"
+        yield f"a row of a box must fill the swizzle's {boxes.swizzle} bytes, and it has {row}"
 
 
 def broken_layout_rules(
@@ -53,7 +57,7 @@ def broken_layout_rules(
     for axis, (size, stride) in enumerate(zip(shape[:-1], strides, strict=False)):
         nbytes = stride * itemsize
         if (nbytes % ALIGN or not 0 <= nbytes < 1 << 40) and size != 1:
-            yield f"strides are multiples of {ALIGN} bytes from 0 to 2**40, and that of axis {axis} is {nbytes}"
+            yield f"strides are multiples of {ALIGN} bytes from 0 to 2**40, and axis {axis} has {nbytes}"
     for size, lower, upper in zip(shape[1:], *boxes.corners or ((), ()), strict=False):
         if size - 1 + upper < lower:
             yield f"no window origin lies from {lower} to {size} - 1 + {upper}"

@@ -1,16 +1,17 @@
 """`cj.Barrier`."""
 
+from collections.abc import Iterator
 from typing import Any, Literal
 
 from cubejit.errors import CompileError, DeadlockError
-from cubejit.frontend import current, messages, struct, with_fields
+from cubejit.frontend import Scalar, current, messages, struct, with_fields
 from cubejit.frontend.indexing import as_index
-from cubejit.frontend.primitives import cast
-from cubejit.ir import instructions
-from cubejit.ir.dtypes import i32, index
+from cubejit.frontend.primitives import cast, describe
+from cubejit.ir import instructions, ops
+from cubejit.ir.dtypes import i32, index, u64
 from cubejit.lang.asynchronous import copies, tma
 from cubejit.lang.asynchronous.phases import HardwarePhases, new_phases
-from cubejit.lang.clusters import checked_rank, sync_cluster
+from cubejit.lang.clusters import checked_rank, cluster_size, sync_cluster
 from cubejit.lang.functions import select
 from cubejit.lang.memory import one_of
 from cubejit.lang.positions import UNIT_POS, cubes
@@ -37,21 +38,32 @@ class Barrier:
         self, arrivals: Any = None, count: int | None = None, scope: Literal["cube", "unit"] = "cube"
     ) -> None:
         private = one_of("scope of a barrier", scope, ("cube", "unit")) == "unit"
-        length = 1 if count is None else known(count, "The number of barriers")
+        length = 1 if count is None else known(count, "The number of barriers", least=1)
         self.phases = new_phases(length * (cubes("A barrier").units if private else 1))
-        self.first, self.count, self.rank = UNIT_POS * length if private else 0, count, None
+        self.first, self.count, self.rank = UNIT_POS * length if private else 0, count and length, None
         if private:
             self.init(1 if arrivals is None else arrivals)
         elif arrivals is not None:
+            if any(scope.op.code is ops.LOOP for scope in current().scopes):
+                sync_cluster()  # some units may still be waiting on the last iteration's barrier
             if UNIT_POS == 0:
                 self.init(arrivals)
             sync_cluster()
 
-    def __getitem__(self, k: Any) -> "Barrier":
+    def __len__(self) -> int:
         if self.count is None:
             raise CompileError("This is one barrier. Make a ring with cj.Barrier(arrivals, count=n).")
-        k = as_index(k)
-        inside = demand((k >= 0) & (k < self.count), f"A ring of {self.count} barriers has no number {k}.")
+        return self.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator["Barrier"]:
+        return (self[k] for k in range(len(self)))
+
+    def __getitem__(self, k: Any) -> "Barrier":
+        k, count = as_index(k), len(self)
+        inside = demand((k >= 0) & (k < count), f"A ring of {count} barriers has no number {k}.")
         return with_fields(self, {"first": self.first + select(inside, k, 0), "count": None})
 
     def init(self, arrivals: Any) -> None:
@@ -77,6 +89,11 @@ class Barrier:
 
     def wait(self, token: Any) -> None:
         """Waits for the end of the phase in which `arrive` gave this token."""
+        if not (isinstance(token, Scalar) and token.dtype is u64):
+            raise CompileError(
+                f"`wait` takes the token that `arrive` gave, not {describe(token)}. For a number, use "
+                "wait_parity."
+            )
         self._wait(token, True, True)
 
     def wait_parity(self, parity: Any, *, remote_data: bool = True) -> None:
@@ -84,7 +101,7 @@ class Barrier:
 
         In a cluster `remote_data=False` is faster, if other cubes send only by `tma_load`.
         """
-        self._wait(parity, False, remote_data)
+        self._wait(as_index(parity + 0), False, remote_data)
 
     def arrive_and_wait(self) -> None:
         self.wait(self.arrive())
@@ -122,11 +139,10 @@ class Barrier:
         tma.load(map, dst, self._place, coords, None, multicast)
 
     def tma_load_im2col(self, map: Any, dst: Any, coords: Any, offsets: Any, multicast: Any = None) -> None:
-        """Copies the map's pixels from the window origin `coords` on, each moved by the filter tap `offsets`."""
+        """Copies pixels from the window origin `coords` on, each moved by the filter tap `offsets`."""
         tma.load(map, dst, self._place, coords, offsets, multicast)
 
     def _in_cube(self, rank: Any) -> "Barrier":
-        require("cluster")
         rank, exists = checked_rank(rank)
         return with_fields(self, {"rank": select(exists, rank, 0)})
 
@@ -139,7 +155,7 @@ class Barrier:
     @property
     def _own(self) -> Any:
         if self.rank is not None:
-            raise CompileError("A unit can only arrive on another cube's barrier.")
+            raise CompileError("On another cube's barrier a unit can only arrive.")
         return self._one
 
     @property
@@ -149,14 +165,14 @@ class Barrier:
         return self.phases.place(self._own)  # type: ignore[no-any-return]
 
     def _arrive(self, arrivals: Any, nbytes: Any, publish: bool) -> Any:
-        remote = () if self.rank is None else (self.rank, publish)
-        return self.phases.arrive(self._one, _limited(arrivals, 1, "arrivals"), nbytes, *remote)
+        remote = () if self.rank is None or cluster_size() == 1 else (self.rank, publish)
+        token = self.phases.arrive(self._one, _limited(arrivals, 1, "arrivals"), nbytes, *remote)
+        return token if self.rank is None else None
 
     def _wait(self, phase: Any, token: bool, remote_data: bool) -> None:
         ended = self.phases.wait(self._own, phase, token, remote_data)
-        if current().checked:
-            text = "This barrier's phase never ended. Check its arrivals, its expected bytes and the parity."
-            messages.check(ended, DeadlockError, text)
+        text = "This barrier's phase never ended. Check its arrivals, its expected bytes and the parity."
+        messages.check(ended, DeadlockError, text)
 
 
 def _limited(number: Any, least: int, what: str) -> Any:

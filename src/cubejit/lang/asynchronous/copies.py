@@ -1,5 +1,7 @@
 """Copies from global to shared memory that a unit makes for itself."""
 
+import functools
+import operator
 from typing import Any
 
 from cubejit.errors import CompileError
@@ -9,11 +11,11 @@ from cubejit.ir import instructions
 from cubejit.ir.dtypes import bool_
 from cubejit.lang.functions import select
 from cubejit.lang.indexable import Checks
-from cubejit.lang.special import demand, has, issue, known, tensor_in
+from cubejit.lang.special import demand, has, hint, issue, known, tensor_in
 from cubejit.lang.subscripts import is_exactly, unravel
-from cubejit.lang.tensor import Cell, Tensor
+from cubejit.lang.tensor import Cell, Tensor, vectorized
 
-BULK_BYTES = 16
+WIDEST = 16  # bytes: the most that one plain copy moves, and what a bulk copy is a multiple of
 
 
 def copy_async(src: Any, dst: Any, src_at: Any = None, dst_at: Any = None) -> None:
@@ -24,27 +26,35 @@ def copy_async(src: Any, dst: Any, src_at: Any = None, dst_at: Any = None) -> No
     """
     _require_pair(src, dst)
     if src_at is None:
-        _copy_each(src, dst, dst.shape, 0, 1)
+        src, dst = _same_rank(src, dst)
+        _copy_widely(src, dst, dst, 0, 1)
     else:
         _copy_item(src, dst, src_at, src_at if dst_at is None else dst_at)
 
 
 def commit_copies() -> None:
     """Makes a group of the unit's `copy_async` calls since the last."""
-    if has("barrier"):
-        issue(instructions.COPY_COMMIT)
+    hint(instructions.COPY_COMMIT)
 
 
 def wait_copies(pending: int = 0) -> None:
     """Waits until all but this many of the unit's latest groups are done."""
-    if has("barrier"):
-        issue(instructions.COPY_WAIT, pending=known(pending, "The number of pending groups"))
+    hint(instructions.COPY_WAIT, pending=known(pending, "The number of pending groups"))
 
 
 def copy_all(src: Any, dst: Any, first: Any, step: int) -> None:
-    """Every `step`-th item of `src`."""
+    """All of `src`, of which the unit takes every `step`-th piece."""
     _require_pair(src, dst)
-    _copy_each(src, dst, src.shape, first, step)
+    src, dst = _same_rank(src, dst)
+    _copy_widely(src, dst, src, first, step)
+
+
+def _same_rank(src: Tensor, dst: Tensor) -> tuple[Any, Any]:
+    if src.ndim == dst.ndim:
+        return src, dst
+    if not all(isinstance(x.flat, Tensor) for x in (src, dst)):
+        raise CompileError(f"A copy from a {src.ndim}-D array to a {dst.ndim}-D one needs both contiguous.")
+    return src.flat, dst.flat
 
 
 def _require_pair(src: Any, dst: Any) -> None:
@@ -56,12 +66,27 @@ def _require_pair(src: Any, dst: Any) -> None:
 
 
 @func
-def _copy_each(src: Tensor, dst: Tensor, shape: tuple[Any, ...], first: Any, step: int) -> None:
-    count = 1
-    for size in shape:
-        count *= size
-    for k in range(first, count, step):
-        position = unravel(k, shape)
+def _copy_widely(src: Tensor, dst: Tensor, whole: Tensor, first: Any, step: int) -> None:
+    """Copies every position of `whole`, one of the two; 16 bytes at a time where that is possible."""
+    lanes = WIDEST // src.dtype.size
+    if _is_in_rows(src) and _is_in_rows(dst) and _divides(lanes, src) & _divides(lanes, dst):
+        _copy_each(vectorized(src, lanes), vectorized(dst, lanes), vectorized(whole, lanes), first, step)
+    else:
+        _copy_each(src, dst, whole, first, step)
+
+
+def _is_in_rows(x: Tensor) -> bool:
+    return not x.lanes and x.ndim > 0 and is_exactly(x.steps[-1], 1) and x.buffer.align >= WIDEST
+
+
+def _divides(lanes: int, x: Tensor) -> Any:
+    return functools.reduce(operator.or_, [x.offset, x.shape[-1], *x.steps[:-1]]) & (lanes - 1) == 0
+
+
+@func
+def _copy_each(src: Tensor, dst: Tensor, whole: Tensor, first: Any, step: int) -> None:
+    for k in range(first, whole.size, step):
+        position = unravel(k, whole.shape)
         _copy_item(src, dst, position, position)
 
 
@@ -70,10 +95,8 @@ def _copy_item(src: Tensor, dst: Tensor, src_at: Any, dst_at: Any) -> None:
     source: Any = src.element(src_at, checks=Checks.QUIET)
     target: Any = dst.element(dst_at)
     nbytes = src.vector_size * src.dtype.size
-    if (
-        not _can_be_asynchronous(src, dst, nbytes)
-        or (_offset(source) | _offset(target)) & src.vector_size - 1 != 0
-    ):
+    misaligned = (_offset(source) | _offset(target)) & (src.vector_size - 1) != 0
+    if not _can_be_asynchronous(src, dst, nbytes) or misaligned:
         target.store(source.load())
     elif target.ok:
         # A source that is not read must still have an address of the array's.
@@ -96,14 +119,14 @@ def require_bulk(src: Any, dst: Any) -> Any:
     _require_pair(src, dst)
     if dst.swizzle or not all(_is_one_piece(x) for x in (src, dst)):
         raise CompileError("A bulk copy needs contiguous arrays, with no swizzle.")
-    if min(src.buffer.align, dst.buffer.align) < BULK_BYTES:
-        raise CompileError(f"A bulk copy needs arrays that are aligned to {BULK_BYTES} bytes.")
+    if min(src.buffer.align, dst.buffer.align) < WIDEST:
+        raise CompileError(f"A bulk copy needs arrays that are aligned to {WIDEST} bytes.")
     starts = [x.offset * x.dtype.size for x in (src, dst)]
-    aligned = (starts[0] | starts[1] | src.nbytes) % BULK_BYTES == 0
+    aligned = (starts[0] | starts[1] | src.nbytes) % WIDEST == 0
     return demand(
         aligned & (src.nbytes <= dst.nbytes) & src.valid & dst.valid,
         f"A bulk copy of {src.nbytes} bytes, from byte {starts[0]} to {dst.nbytes} bytes at {starts[1]}, "
-        f"must fit and keep to multiples of {BULK_BYTES}.",
+        f"must fit and keep to multiples of {WIDEST}.",
     )
 
 

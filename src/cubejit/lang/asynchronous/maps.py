@@ -3,12 +3,16 @@
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from cubejit.errors import CompileError, Error, LaunchError
 from cubejit.frontend import Const, struct
 from cubejit.frontend.overloads import overload_of
+from cubejit.frontend.primitives import describe
+from cubejit.frontend.trace import active as tracing
+from cubejit.ir import DType
 from cubejit.ir.instructions import Boxes, Map
 from cubejit.lang.memory import shared
 from cubejit.lang.special import tensor_in
@@ -16,7 +20,7 @@ from cubejit.lang.subscripts import is_exactly
 from cubejit.lang.tensor import Tensor
 from cubejit.targets import tensor_maps
 
-_METADATA = ("shape", "ndim", "size", "dtype", "stride", "coordinate", "buffer_len", "nbytes", "vector_size")
+_METADATA = ("shape", "ndim", "size", "stride", "coordinate", "buffer_len", "nbytes", "vector_size")
 
 
 @struct(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class TensorMap:
     """
 
     tensor: Any
+    dtype: Const[DType]
     boxes: Const[Boxes]
 
     @staticmethod
@@ -50,13 +55,16 @@ class TensorMap:
     ) -> "TensorMap":
         """Boxes of pixels x channels from channels-last images, for a convolution with this stride.
 
-        On each spatial axis the window origins run from `lower` to `size - 1 + upper`. For a filter of n taps,
-        `lower` is `-padding` and `upper` is `padding - (n - 1) * dilation`.
+        On each spatial axis the window origins run from `lower` to `size - 1 + upper`. For a filter of n
+        taps, `lower` is `-padding` and `upper` is `padding - (n - 1) * dilation`.
         """
         spatial = len(x.shape) - 2
         corners = _each(lower, spatial), _each(upper, spatial)
         return _checked(
-            x, Boxes((pixels, channels), (1, *_each(stride, spatial), 1), swizzle or 0, False, corners)
+            x,
+            Boxes(
+                _each((pixels, channels), 2), (1, *_each(stride, spatial), 1), swizzle or 0, False, corners
+            ),
         )
 
     @property
@@ -67,12 +75,12 @@ class TensorMap:
     @property
     def box_bytes(self) -> int:
         """What a barrier must expect for one copy."""
-        return math.prod(self.box) * self.tensor.dtype.size  # type: ignore[no-any-return]
+        return math.prod(self.box) * self.dtype.size
 
     def __getattr__(self, name: str) -> Any:
         if name in _METADATA:
             return getattr(self.tensor, name)
-        raise AttributeError(name)
+        raise AttributeError(f"a tensor map has no attribute {name!r}")
 
     def __getitem__(self, key: Any) -> Any:
         return self.tensor[key]
@@ -81,7 +89,7 @@ class TensorMap:
         self.tensor[key] = value
 
     def _encoded(self) -> Map:
-        x = tensor_in("global", self.tensor, "A tensor map's array")
+        x = self.tensor
         whole, axes = _axes_of(x.buffer.shape, x.buffer.strides), []
         for axis in _axes_of(x.shape, x.steps):
             axes += [k for k, each in enumerate(whole) if each == axis and k not in axes][:1]
@@ -94,13 +102,21 @@ class TensorMap:
 
 def shared_for(map: TensorMap, stages: int | Sequence[int] = ()) -> Tensor:
     """Shared memory for boxes of this map, with its swizzle. `stages` is the number or the shape of them."""
-    stages = _each(stages, 1)
-    if math.prod(stages) > 1 and map.box_bytes % tensor_maps.SHARED_ALIGN:
-        raise CompileError(
-            f"Each box starts at a multiple of {tensor_maps.SHARED_ALIGN} bytes, so boxes of {map.box_bytes} "
-            "cannot follow each other. Give each its own array."
-        )
-    return shared((*stages, *map.box), map.dtype, tensor_maps.SHARED_ALIGN, map.boxes.swizzle)
+    require_map(map)
+    stages, length, unit = _each(stages, 1), math.prod(map.box), tensor_maps.SHARED_ALIGN // map.dtype.size
+    if length % unit == 0 or math.prod(stages) == 1:
+        return shared((*stages, *map.box), map.dtype, tensor_maps.SHARED_ALIGN, map.boxes.swizzle)
+    # Each box must start at an aligned address, so there are gaps between them.
+    padded = shared(
+        (*stages, length + -length % unit), map.dtype, tensor_maps.SHARED_ALIGN, map.boxes.swizzle
+    )
+    steps = (*padded.steps[:-1], *(math.prod(map.box[axis + 1 :]) for axis in range(len(map.box))))
+    return replace(padded, shape=(*stages, *map.box), steps=steps, contiguous=False)
+
+
+def require_map(map: Any) -> None:
+    if not isinstance(map, TensorMap):
+        raise CompileError(f"The copy engine needs a cj.TensorMap, not {describe(map)}.")
 
 
 def _axes_of(shape: Sequence[Any], strides: Sequence[Any]) -> list[Any]:
@@ -115,7 +131,8 @@ def _each(numbers: Any, count: int) -> tuple[int, ...]:
 
 def _checked(x: Any, boxes: Boxes) -> TensorMap:
     error: type[Error]
-    if isinstance(x, Tensor):  # its layout is checked at each launch
+    if tracing.get():  # the layout is checked at each launch
+        tensor_in("global", x, "A tensor map's array")
         rules = tensor_maps.broken_box_rules(boxes, x.ndim, x.dtype.size)
         dtype, error = x.dtype, CompileError
     else:
@@ -127,4 +144,7 @@ def _checked(x: Any, boxes: Boxes) -> TensorMap:
         rules = iter([f"only floats of 16 bits or more can be filled with NaN, not {dtype}"])
     if rule := next(rules, None):
         raise error(f"This cannot be a tensor map: {rule}.")
-    return TensorMap(x, boxes)
+    made = TensorMap(x, dtype, boxes)
+    if tracing.get():
+        made._encoded()  # so that a slice is refused here, and not at the first copy
+    return made

@@ -37,15 +37,25 @@ class HardwarePhases:
         if nbytes is not None:
             require("tma")
         operands = [cast(x, i32) for x in (arrivals, nbytes, rank) if x is not None]
-        options = {"expects": nbytes is not None, "remote": rank is not None, "publishes": publishes}
-        op = issue(instructions.BARRIER_ARRIVE, [self.place(k)], *operands, **options)
+        op = issue(
+            instructions.BARRIER_ARRIVE,
+            [self.place(k)],
+            *operands,
+            expects=nbytes is not None,
+            remote=rank is not None,
+            publishes=publishes,
+        )
         return result(op, u64) if rank is None else None
 
     def wait(self, k: Any, phase: Any, token: bool, remote_data: bool) -> Any:
         scope = "cluster" if remote_data and cluster_size() > 1 else "cube"
         operand = cast(phase, u64) if token else cast(phase, i32) & 1
-        options = {"token": token, "patient": not current().checked, "scope": scope}
-        return result(issue(instructions.BARRIER_WAIT, [self.place(k)], operand, **options), bool_)
+        patient = not current().checked
+        op = issue(
+            instructions.BARRIER_WAIT, [self.place(k)], operand, token=token, patient=patient, scope=scope
+        )
+        ended = result(op, bool_)
+        return True if patient else ended
 
 
 _OUTSTANDING, _FULL, _PHASE = range(3)
@@ -72,8 +82,8 @@ class AtomicPhases:
         return u64(token)
 
     def _add(self, k: Any, amount: Any) -> None:
-        while atomic.add(self.words, (k, _OUTSTANDING), amount, order="acq_rel", scope="cube") == -amount:
-            amount = self.words[k, _FULL]
+        if atomic.add(self.words, (k, _OUTSTANDING), amount, order="acq_rel", scope="cube") == -amount:
+            atomic.add(self.words, (k, _OUTSTANDING), self.words[k, _FULL], scope="cube")
             atomic.add(self.words, (k, _PHASE), 1, order="release", scope="cube")
 
     def wait(self, k: Any, phase: Any, token: bool, remote_data: bool) -> Any:
