@@ -19,6 +19,7 @@ from cubejit.backends.cpu.codegen.values import (
     Verdict,
     type_of,
 )
+from cubejit.backends.cpu.codegen.versions import Versions
 from cubejit.backends.cpu.llvm import (
     FALSE,
     I1,
@@ -31,7 +32,7 @@ from cubejit.backends.cpu.llvm import (
     when,
     zero,
 )
-from cubejit.backends.cpu.llvm.flow import Arm, MaskFork
+from cubejit.backends.cpu.llvm.flow import MaskFork
 from cubejit.backends.cpu.llvm.nodes import sequence
 from cubejit.backends.cpu.machine import Machine
 from cubejit.ir import DType, Opcode, dtypes, ops
@@ -46,6 +47,7 @@ class Gang:
         self.width = width
         self.arithmetic = Arithmetic(f, fast_math)
         self.hints = Hints(f, self.arithmetic, width)
+        self.versions = Versions(f)
         self.active: Lanes = Uniform(TRUE)
 
     # Making values.
@@ -204,10 +206,16 @@ class Gang:
             yield fork
         self.active = outer
 
-    def if_maybe(self, mask: Lanes) -> Arm:
-        """A rare path, taken unless a quick test shows that `mask` is empty."""
+    def maybe_any(self, mask: Lanes) -> Node:
+        """A quick test that is false only if `mask`, which usually is, is empty."""
         verdict = self.hints.verdict(mask)
-        return when(self.f, self.f.invert(verdict.none) if verdict else self.any(mask), "rare")
+        return self.f.invert(self.versions.assume(verdict.none)) if verdict else self.any(mask)
+
+    @contextmanager
+    def rarely(self, mask: Lanes) -> Iterator[None]:
+        """Around code that runs if `mask`, which usually is empty, has lanes."""
+        with when(self.f, self.maybe_any(mask), "rare"), when(self.f, self.any(mask)):
+            yield
 
 
 def _limit(mask: Lanes) -> Limit | None:

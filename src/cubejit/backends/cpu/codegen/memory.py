@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -23,6 +23,7 @@ from cubejit.backends.cpu.llvm import (
     word,
     zero,
 )
+from cubejit.backends.cpu.llvm.flow import Result
 from cubejit.ir import Buffer, Parameter, Value, dtypes, ops
 
 BYTE = integer(8)
@@ -52,6 +53,7 @@ class Window:
     address: Node
     picks: list[int]
     holds: Node
+    is_likely: bool
 
     @property
     def length(self) -> int:
@@ -148,7 +150,7 @@ class Memory:
         if isinstance(offset, Uniform):
             plain = partial(f.load, unit, element(f, base, offset.node, unit))
             if isinstance(predicate, Uniform):
-                return Uniform(either(f, predicate.node, plain, partial(zero, unit)))
+                return Uniform(either(f, gang.versions.assume(predicate.node), plain, partial(zero, unit)))
             fork = gang.if_any(gang.among_active(predicate))
             with fork.then:
                 loaded = plain()
@@ -176,15 +178,8 @@ class Memory:
                 f"llvm.masked.load.{whole.suffix}.p0", whole, window.address, ALIGNMENT, lanes, zero(whole)
             )
 
-        if not window:
-            return gang.varying(one_by_one())
-        if not self._can_mask(buffer, window):
-            return gang.varying(either(f, f.jointly(gang.surely_all(mask), window.holds), wide, one_by_one))
-        careful = partial(either, f, window.holds, masked, one_by_one)
-        needed = mask if buffer.space == "global" else predicate
-        if not gang.hints.verdict(needed):
-            return gang.varying(careful())
-        return gang.varying(either(f, f.jointly(gang.surely_all(needed), window.holds), wide, careful))
+        needed = predicate if window and window.is_dense and buffer.space != "global" else mask
+        return gang.varying(self._best(buffer, window, needed, wide, masked, one_by_one))
 
     def _store(self, buffer: Buffer, offset: Lanes, predicate: Lanes, value: Lanes) -> None:
         gang, f = self.gang, self.f
@@ -199,7 +194,8 @@ class Memory:
 
         vector = gang.vector(value)
         window = self._window(base, offset, unit, 1)
-
+        if window and len(set(window.picks)) < len(window.picks):
+            window = None
         is_usual = _is_scattered(offset) and not (
             window and self._can_mask(buffer, window) and window.holds.number
         )
@@ -233,15 +229,28 @@ class Memory:
             with nullcontext() if predicate == Uniform(TRUE) else gang.if_any(mask).then:
                 f.store(f.select(lanes, vector, f.load(vector.type, window.address)), window.address)
 
-        if not window or len(set(window.picks)) < len(window.picks):
-            scatter()
-        elif not self._can_mask(buffer, window):
-            either(f, f.jointly(gang.surely_all(mask), window.holds), wide, scatter)
-        elif not gang.hints.verdict(mask):
-            either(f, window.holds, masked, scatter)
-        else:
-            careful = partial(either, f, window.holds, masked, scatter)
-            either(f, f.jointly(gang.surely_all(mask), window.holds), wide, careful)
+        self._best(buffer, window, mask, wide, masked, scatter)
+
+    def _best(
+        self,
+        buffer: Buffer,
+        window: Window | None,
+        mask: Lanes,
+        wide: Callable[[], Result],
+        masked: Callable[[], Result],
+        one_by_one: Callable[[], Result],
+    ) -> Result:
+        """Makes an access in the quickest way that is right: `wide` needs all of `mask`."""
+        gang, f = self.gang, self.f
+        if not window:
+            return one_by_one()
+        is_full, otherwise = gang.surely_all(mask), one_by_one
+        if self._can_mask(buffer, window):
+            otherwise = partial(either, f, window.holds, masked, one_by_one)
+            if not gang.hints.verdict(mask) or gang.versions.is_doubtful(is_full):
+                return otherwise()
+        holds = gang.versions.assume(window.holds) if window.is_likely else window.holds
+        return either(f, f.jointly(gang.versions.assume(is_full), holds), wide, otherwise)
 
     def _can_mask(self, buffer: Buffer, window: Window) -> bool:
         return window.is_dense and (
@@ -249,11 +258,12 @@ class Memory:
         )
 
     def _window(self, base: Node, offset: Lanes, unit: Type, sparseness: int) -> Window | None:
-        hint = self.gang.hints.affine(offset) or self._consecutive(offset, unit.length)
+        known = self.gang.hints.affine(offset)
+        hint = known or self._consecutive(offset, unit.length)
         if hint.reach + unit.length > sparseness * unit.length * self.gang.width:
             return None
         picks = [start + item for start in hint.offsets for item in range(unit.length)]
-        return Window(element(self.f, base, hint.base, unit), picks, hint.holds)
+        return Window(element(self.f, base, hint.base, unit), picks, hint.holds, is_likely=bool(known))
 
     def _consecutive(self, offset: Lanes, items: int) -> Affine:
         """A bet, for offsets of which nothing is known, that each lane goes on where the last one ends."""

@@ -12,7 +12,8 @@ from cubejit.backends.cpu.codegen.carried_masks import has_lanes, stow, unstow
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
-from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, zero
+from cubejit.backends.cpu.codegen.versions import deserves_versions
+from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, when, zero
 from cubejit.ir import Op, Opcode, Program, Region, Value, ops
 
 MAX_SPECULATED = 12  # so few pure operations cost less than a branch around them
@@ -54,6 +55,12 @@ class RegionWriter:
 
     def region(self, region: Region) -> list[Lanes]:
         """Gives the operands of its last operation."""
+        if self.gang.width == 1 or not deserves_versions(region):
+            return self._operations(region)
+        fork, usual, other = self.gang.versions.write(lambda: self._operations(region))
+        return [self._merge(fork, a, b) for a, b in zip(usual, other, strict=True)]
+
+    def _operations(self, region: Region) -> list[Lanes]:
         for op in region.ops[:-1]:
             args = [self.values[arg] for arg in op.args]
             if op.code is ops.IF:
@@ -113,8 +120,11 @@ class RegionWriter:
         return None
 
     def _if(self, op: Op, condition: Lanes) -> list[Lanes]:
+        if passes.is_cold(op.regions[0]) and len(op.regions[1].ops) == 1 and not op.results:
+            self._checks(op.regions[0], condition)
+            return []
         if isinstance(condition, Uniform):
-            fork = Fork(self.f, condition.node, "rare" if passes.is_cold(op.regions[0]) else "even")
+            fork = Fork(self.f, condition.node)
             with fork.then:
                 first = self.region(op.regions[0])
             with fork.otherwise:
@@ -127,17 +137,21 @@ class RegionWriter:
             for r, a, b in zip(op.results, first, second, strict=True)
         ]
 
-    def _masked(self, region: Region, condition: Lanes) -> list[Lanes]:
+    def _checks(self, region: Region, failing: Lanes) -> None:
         gang, outer = self.gang, self.gang.active
+        mask = gang.among_active(failing)
+        suspicion = gang.maybe_any(mask)
+        if suspicion.number != 0:
+            with when(self.f, suspicion, "rare"):
+                gang.active = mask  # which may be empty
+                self.region(region)
+            gang.active = outer
+
+    def _masked(self, region: Region, condition: Lanes) -> list[Lanes]:
+        gang = self.gang
         if len(region.ops) <= MAX_SPECULATED and all(op.code.effect == "none" for op in region.ops[:-1]):
             return self.region(region)
         mask = gang.among_active(condition)
-        if passes.is_cold(region):
-            with gang.if_maybe(mask):  # checks are harmless under an empty mask
-                gang.active = mask
-                results = self.region(region)
-            gang.active = outer
-            return results
         with gang.only(mask) as fork:
             results = self.region(region)
         return [self._export(value, lambda node: self._from_arm(fork, node)) for value in results]
@@ -147,6 +161,8 @@ class RegionWriter:
 
     def _merge(self, fork: Fork, a: Lanes, b: Lanes) -> Lanes:
         gang = self.gang
+        if a == b:
+            return a
         if isinstance(b, Undefined):
             return self._export(a, lambda node: self._from_arm(fork, node))
         if isinstance(a, Undefined):

@@ -36,7 +36,7 @@ class Reporter:
     def check(self, op: Op, ok: Lanes, shown: Sequence[Lanes]) -> None:
         gang = self.gang
         failing = gang.among_active(gang.negate(ok))
-        with gang.if_maybe(failing), when(self.f, gang.any(failing)):
+        with gang.rarely(failing):
             lane = self.f.intrinsic("cttz", gang.bits(failing), TRUE)
             self._fail(word(self.numbers[op]), [gang.in_lane(value, lane) for value in shown])
 

@@ -80,7 +80,7 @@ class Scheduler:
         gang, site = self.gang, self.reporter.numbers[op]
         if gang.active != started:
             missing = gang.apply(ops.AND, dtypes.bool_, started, gang.negate(gang.active))
-            with gang.if_maybe(missing), when(self.f, gang.any(missing)):
+            with gang.rarely(missing):
                 self.reporter.abandon(word(site))
         before, after = self.plan.busy.get(op, (self.plan.gangs, self.plan.gangs))
         # What only some gangs compute is in a scope of its own, so that nothing later relies on it.

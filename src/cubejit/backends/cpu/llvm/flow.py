@@ -56,12 +56,19 @@ class Fork:
 
     def __init__(self, f: Builder, condition: Node, odds: Odds = "even") -> None:
         self._open(f, odds)
-        _branch(f, condition, self.then.block, self.otherwise.block, odds)
+        self.decide(lambda: condition)
+
+    def decide(self, condition: Callable[[], Node]) -> None:
+        """Sets the condition, which may be done as long as only the arms have been written to."""
+        f = self._f
+        f.block = self._source
+        _branch(f, condition(), *self._targets, self._odds)
         f.block = self._join
 
     def _open(self, f: Builder, odds: Odds) -> None:
         self._f, self._join = f, f.new_block()
         self.then, self.otherwise = Arm(f, self._join, odds == "rare"), Arm(f, self._join, odds == "usual")
+        self._source, self._targets, self._odds = f.block, (self.then.block, self.otherwise.block), odds
 
     def merge(self, a: Node, b: Node) -> Node:
         """`a` after the first arm, `b` after the other."""
