@@ -165,9 +165,9 @@ def run_time_key(x, n):
     x[0] = {1: 2}[n]  # here
 
 
-@refused("math.gamma|cannot take a run-time value")
+@refused("needs a number at compile time")
 def function_without_a_version(x, n):
-    x[0] = math.gamma(n)  # here
+    x[0] = math.comb(n, 2)  # here
 
 
 @refused("use `assert`")
