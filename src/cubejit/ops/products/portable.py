@@ -1,0 +1,184 @@
+"""Products on plain arithmetic, for any GPU and any type: tiles in shared memory, blocks in registers."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.products.problem import Candidate, Problem
+from cubejit.ops.products.registers import (
+    Block,
+    Matrix,
+    Parts,
+    Span,
+    added,
+    as_matrix,
+    div_ceil,
+    store,
+    with_registers,
+)
+
+_RUN = 4  # elements that a unit reads from a tile at once
+_SLAB = 8  # with this much of k at a time, turning a tile meets no bank conflict
+_LEAST_STEPS = 8  # in a part of k
+_TIMED = 3
+
+
+@dataclass(frozen=True)
+class Portable:
+    """A cube computes a tile of m x n, and each unit `rows` x `columns` of it."""
+
+    m: int
+    n: int
+    rows: int
+    columns: int
+    depth: int = 16
+    splits: int = 1  # at most
+    registers: int | None = 128
+
+    @property
+    def units(self) -> int:
+        return self.m * self.n // (self.rows * self.columns)
+
+    def run(self, problem: Problem) -> None:
+        tile_bytes = 2 * (self.m + self.n + 2 * _RUN) * self.depth * problem.sum_type.size
+        depth = self.depth if tile_bytes <= problem.target.shared_bytes else _SLAB
+        steps = div_ceil(problem.k, depth)
+        parts = Parts(problem, steps, self.splits)
+        a, b = (
+            as_matrix(x, (length, depth), min(_RUN, length * depth // self.units))
+            for x, length in ((problem.a, self.m), (problem.b.mT, self.n))
+        )
+        counts = self._tiles(problem) * problem.batches, parts.count
+        with_registers(_multiply, self.registers)[counts, self.units](
+            a,
+            b,
+            as_matrix(parts.out, (self.m, self.n), _RUN, may_turn=False),
+            parts.epilogue,
+            (*problem.out.shape[:-2], div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
+            (steps, parts.steps_each),
+            replace(self, depth=depth, splits=1),
+            problem.sum_type,
+        )
+        parts.finish()
+
+    def _tiles(self, problem: Problem) -> int:
+        return div_ceil(problem.m, self.m) * div_ceil(problem.n, self.n)
+
+    def split_to_fill(self, problem: Problem) -> "Portable":
+        wanted = 512 * problem.target.processors // (self._tiles(problem) * problem.batches * self.units)
+        return replace(self, splits=max(1, min(wanted, problem.k // (_LEAST_STEPS * self.depth))))
+
+    def cycles(self, problem: Problem) -> float:
+        """An estimate, which only has to put the fastest among the first few."""
+        cubes = div_ceil(self._tiles(problem) * problem.batches * self.splits, problem.target.processors)
+        per_product = 1 + 1.5 / self.rows + 1.5 / self.columns + 8 / self.m + 8 / self.n
+        idling = max(1, math.sqrt(384 / (cubes * self.units)))
+        length = problem.k / self.splits + 2 * self.depth
+        adding_up = 5000 + problem.out.size * self.splits / 150 if self.splits > 1 else 0
+        return cubes * self.m * self.n * length * per_product * idling / 128 + adding_up
+
+
+_TILINGS = (
+    Portable(128, 128, 8, 8),
+    Portable(128, 64, 8, 8),
+    Portable(64, 128, 8, 8),
+    Portable(64, 64, 8, 4),
+    Portable(128, 32, 8, 4),
+    Portable(32, 128, 4, 8),
+    Portable(16, 128, 4, 4),
+    Portable(32, 32, 4, 4),
+)
+
+
+def can_run(problem: Problem) -> bool:
+    return problem.batches * div_ceil(problem.m, 16) * div_ceil(problem.n, 32) < 2**32
+
+
+def suits(problem: Problem) -> bool:
+    return True
+
+
+def candidates(problem: Problem) -> list[Candidate]:
+    fitting = [each for each in _TILINGS if each.rows * each.columns * problem.sum_type.size <= 256]
+    every = dict.fromkeys(way for each in fitting for way in (each, each.split_to_fill(problem)))
+    return list(sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED])
+
+
+class _Operand:
+    """Two tiles of an operand in shared memory, k outermost, and this unit's share of filling them."""
+
+    def __init__(
+        self, x: Matrix, batch: tuple[Any, ...], tile: Any, length: int, depth: int, dtype: cj.DType
+    ) -> None:
+        self.x, self.batch = x, batch
+        self.tiles = cj.shared((2, depth, length + _RUN), dtype, align=16)
+        height, width = x.cell
+        self.first, self.cells_deep = tile * (length // height), depth // width
+        # Neighbouring units take neighbouring cells in memory.
+        slab = 1 if x.turned else _SLAB // width
+        shape = self.cells_deep // slab, length // height, slab
+        own = unravel(cj.UNIT_POS, shape)
+        starts = [unravel(start, shape) for start in range(0, math.prod(shape), cj.CUBE_DIM)]
+        self.cells = [(own[1] + i, (own[0] + outer) * slab + own[2] + inner) for outer, i, inner in starts]
+
+    def fetch(self, step: Any) -> list[Any]:
+        return [self.x.read(self.batch, self.first + i, step * self.cells_deep + k) for i, k in self.cells]
+
+    def keep(self, vectors: list[Any], side: Any) -> None:
+        tile, (height, width) = self.tiles[side], self.x.cell
+        for (i, k), fetched in zip(self.cells, vectors, strict=True):
+            vector = cj.cast(fetched, tile.dtype)
+            if self.x.turned:
+                cj.vectorized(tile, height)[k, i] = vector
+            else:
+                for lane, value in enumerate(vector):
+                    tile[k * width + lane, i] = value
+
+    def line(self, side: Any, k: int, span: Span) -> Block:
+        runs = cj.vectorized(self.tiles[side], _RUN)
+        values = [value for place in range(0, span.count, _RUN) for value in runs[k, span.at(place, _RUN)]]
+        return {(place, 0): value for place, value in enumerate(values)}
+
+
+def _multiply(
+    a: Matrix,
+    b: Matrix,
+    out: Matrix,
+    epilogue: Epilogue,
+    tiles: tuple[int, ...],
+    steps: tuple[int, int],
+    tiling: cj.Const[Portable],
+    sum_type: cj.DType,
+) -> None:
+    *outer, down, across = [int(at) for at in unravel(cj.u32(cj.CUBE_POS_X), [cj.u32(n) for n in tiles])]
+    batch, is_split = tuple(outer), out.vectors.ndim > a.vectors.ndim
+    left = _Operand(a, batch, down, tiling.m, tiling.depth, sum_type)
+    right = _Operand(b, batch, across, tiling.n, tiling.depth, sum_type)
+
+    # 32 units cover 4 x 8 runs, so that pairs of neighbours read the same address in both tiles.
+    units_down, units_across = tiling.m // tiling.rows, tiling.n // tiling.columns
+    top, start, upper, along, odd = unravel(cj.UNIT_POS, (units_down // 4, units_across // 8, 2, 8, 2))
+    rows = Span(4 * top + 2 * upper + odd, tiling.rows, _RUN, units_down)
+    columns = Span(8 * start + along, tiling.columns, _RUN, units_across)
+
+    first = cj.CUBE_POS_Y * steps[1] if is_split else 0
+    last = min(first + steps[1], steps[0])
+    sums, side = [sum_type(0)] * (tiling.rows * tiling.columns), 0
+    for operand in left, right:
+        operand.keep(operand.fetch(first), side)
+    for step in range(first, last):
+        cj.sync_cube()
+        following = min(step + 1, last - 1)
+        fetched = left.fetch(following), right.fetch(following)
+        for k in cj.unroll(range(tiling.depth)):
+            sums[:] = added(sums, left.line(side, k, rows), right.line(side, k, columns))
+        side ^= 1
+        left.keep(fetched[0], side)
+        right.keep(fetched[1], side)
+
+    rows = rows._replace(first=rows.first + down * (tiling.m // _RUN))
+    columns = columns._replace(first=columns.first + across * (tiling.n // _RUN))
+    store(out, (cj.CUBE_POS_Y, *batch) if is_split else batch, rows, columns, sums, epilogue)

@@ -1,0 +1,140 @@
+"""Blocks of matrices that a unit holds in registers: for the paths that need no matrix unit."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import cubejit as cj
+from cubejit.ops.parts import packing, splitting
+from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.products.problem import Problem
+
+VECTOR_BYTES = 16
+
+Block = dict[tuple[int, int], Any]
+
+
+@functools.cache
+def with_registers(function: Callable[..., None], registers: int | None) -> cj.Kernel:
+    """An unchecked kernel. Told how many registers it may use, a compiler spends them on loads in flight."""
+    return cj.kernel(function, checked=False, max_registers=registers)
+
+
+def div_ceil(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def is_turned(x: cj.Array) -> bool:
+    """Whether neighbours in memory lie down a column."""
+    return x.shape[-2] > 1 and (x.shape[-1] == 1 or abs(x.strides[-2]) < abs(x.strides[-1]))
+
+
+def vector_width(x: cj.Array) -> int:
+    """The most elements of a row that one access can take."""
+    if x.strides[-1] != x.dtype.size:
+        return 1
+    outer = [stride for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size > 1]
+    return math.gcd(math.gcd(VECTOR_BYTES, x.alignment, *outer) // x.dtype.size, x.shape[-1])
+
+
+class Span(NamedTuple):
+    """A unit's `count` places along an axis: runs of `run`, of which it has every `spread`-th from `first`."""
+
+    first: Any
+    count: int
+    run: int
+    spread: Any = 1
+
+    def at(self, place: int, width: int = 1) -> Any:
+        """Which of the axis's vectors of this width holds a place."""
+        which, within = divmod(place, self.run)
+        return (self.first + which * self.spread) * (self.run // width) + within // width
+
+
+@cj.struct(frozen=True)
+class Matrix:
+    """A batch of matrices, cut into vectors along whichever axis is contiguous."""
+
+    vectors: Any  # with the last two axes swapped if `turned`
+    turned: cj.Const[bool]
+    whole: cj.Const[bool]  # whether blocks cover it exactly, so that no access falls outside
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        """The shape that one vector covers."""
+        return (self.vectors.vector_size, 1) if self.turned else (1, self.vectors.vector_size)
+
+    def read(self, batch: tuple[Any, ...], down: Any, across: Any) -> Any:
+        """The vector at a position that counts cells. It is zero outside the matrix."""
+        matrix = self.vectors.unchecked[batch] if batch else self.vectors
+        place = (across, down) if self.turned else (down, across)
+        return matrix.unchecked[place] if self.whole else matrix.read_checked(place)
+
+    def write(self, batch: tuple[Any, ...], down: Any, across: Any, values: list[Any]) -> None:
+        matrix = self.vectors.unchecked[batch] if batch else self.vectors
+        vector = cj.cast(cj.vector(*values), matrix.dtype)
+        if self.whole:
+            matrix.unchecked[down, across] = vector
+        else:
+            matrix.write_checked((down, across), vector)
+
+
+def as_matrix(
+    x: cj.Array, block: tuple[int, int], widest: int = VECTOR_BYTES, may_turn: bool = True
+) -> Matrix:
+    """For access in blocks of this shape, which its cells then divide."""
+    turned = may_turn and is_turned(x)
+    oriented = x.mT if turned else x
+    vectors = cj.vectorized(oriented, math.gcd(vector_width(oriented), block[not turned], widest))
+    return Matrix(vectors, turned, x.shape[-2] % block[0] == x.shape[-1] % block[1] == 0)
+
+
+def load(x: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, dtype: cj.DType) -> Block:
+    (height, width), block = x.cell, {}
+    for i, j in itertools.product(range(0, rows.count, height), range(0, columns.count, width)):
+        vector = cj.cast(x.read(batch, rows.at(i, height), columns.at(j, width)), dtype)
+        block.update(zip(itertools.product(range(i, i + height), range(j, j + width)), vector, strict=True))
+    return block
+
+
+def added(sums: list[Any], a: Block, b: Block) -> list[Any]:
+    """`sums`, which lists a block by rows, plus a @ b.T."""
+    (rows, depth), (columns, _) = ([last + 1 for last in max(block)] for block in (a, b))
+    for k in range(depth):
+        places = itertools.product(range(rows), range(columns))
+        sums = [total + a[i, k] * b[j, k] for total, (i, j) in zip(sums, places, strict=True)]
+    return sums
+
+
+def store(
+    out: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, sums: list[Any], epilogue: Epilogue
+) -> None:
+    width = out.cell[1]
+    for i, j in itertools.product(range(rows.count), range(0, columns.count, width)):
+        values = [
+            epilogue(sums[i * columns.count + place], (*batch, rows.at(i), columns.at(place)))
+            for place in range(j, j + width)
+        ]
+        out.write(batch, rows.at(i), columns.at(j, width), values)
+
+
+class Parts:
+    """Divides a product's `steps` along k among at most `splits` cubes, and says where those write."""
+
+    def __init__(self, problem: Problem, steps: int, splits: int) -> None:
+        # Scratch memory is kept to the size of the operands and the result.
+        room = sum(packing.unbroadcast(x).nbytes for x in (problem.a, problem.b, problem.out))
+        row_bytes = packing.padded_length(problem.n, problem.sum_type) * problem.sum_type.size
+        most = room // (problem.batches * problem.m * row_bytes)
+        self.steps_each = div_ceil(steps, max(1, min(splits, most)))
+        self.count = div_ceil(steps, self.steps_each)
+        self._problem = problem
+        self.out, self.epilogue = problem.out, problem.epilogue
+        if self.count > 1:
+            self.out, self.epilogue = splitting.new_parts(self.out, self.count, problem.sum_type), Epilogue()
+
+    def finish(self) -> None:
+        if self.count > 1:
+            splitting.add_up(self.out, self._problem.out, self._problem.epilogue)

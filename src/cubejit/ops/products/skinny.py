@@ -1,0 +1,45 @@
+"""Products with a few rows or columns: the wide operand streams by once, and teams of units share k."""
+
+import math
+from dataclasses import replace
+
+from cubejit.ops.products.direct import UNITS, Direct, can_run, fit
+from cubejit.ops.products.problem import Candidate, Problem
+from cubejit.ops.products.registers import div_ceil, is_turned, vector_width
+
+__all__ = ["can_run", "candidates", "suits"]
+
+_MOST_SUMS = 32  # for a unit
+_LEAST_STEPS = 4  # for a unit, to be worth adding its sums to another's
+_BUSY_UNITS = 1024  # for a processor
+
+
+def suits(problem: Problem) -> bool:
+    """Also small results of a long k, unless they can fill a matrix unit's tiles."""
+    short, long = sorted((problem.m, problem.n))
+    if problem.a.dtype.size <= 2 and problem.target.has("mma"):
+        return short <= 4 or long <= 16
+    return short <= 8 or long <= 16
+
+
+def candidates(problem: Problem) -> list[Candidate]:
+    is_tall = problem.m >= problem.n
+    wide, dtype = problem.a if is_tall else problem.b.mT, problem.a.dtype
+    few = fit(min(problem.m, problem.n), 8, dtype)
+    along_k = not is_turned(wide)
+    width = vector_width(wide if along_k else wide.mT)
+    many = min(4 if along_k else max(width, 4), wide.shape[-2], 1 << (_MOST_SUMS // few).bit_length() - 1)
+    registers = 64 if many * few * problem.sum_type.size <= 64 else 128
+    rows, columns = (many, few) if is_tall else (few, many)
+    block = Direct(rows, columns, width if along_k else 4, adjacent=along_k, registers=registers)
+
+    blocks, steps = math.prod(block.blocks(problem)), div_ceil(problem.k, block.depth)
+    wanted = _BUSY_UNITS * problem.target.processors / blocks
+    # A team that lies along k must be wide enough to read whole lines, and one across it leave room for that.
+    least, most = (16, UNITS) if along_k else (1, max(16, UNITS // blocks))
+    found = []
+    for busy, widest in (1, most), (0.5, min(4 * most, UNITS)), (2, most):
+        sharing = max(1, min(max(least, round(busy * wanted)), steps // _LEAST_STEPS))
+        team = 1 << min(sharing, widest).bit_length() - 1
+        found.append(replace(block, team=team, splits=sharing // team))
+    return list(dict.fromkeys(found))
