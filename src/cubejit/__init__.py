@@ -1,5 +1,6 @@
 """Write a kernel once, as a Python function, and run it at hardware speed on GPUs and CPUs."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from cubejit.errors import (
@@ -142,6 +143,8 @@ from cubejit.runtime import (
     Device,
     Kernel,
     Launch,
+    as_dtype,
+    autotune,
     bench,
     best_device,
     cache_folder,
@@ -149,7 +152,9 @@ from cubejit.runtime import (
     device_of,
     devices,
     from_dlpack,
+    host_function,
     kernel,
+    new_result,
     static,
 )
 from cubejit.targets import Target
@@ -209,12 +214,14 @@ __all__ = [
     "acos",
     "acosh",
     "allow_next",
+    "as_dtype",
     "asin",
     "asinh",
     "atan",
     "atan2",
     "atanh",
     "atomic",
+    "autotune",
     "bench",
     "best_device",
     "bf16",
@@ -260,6 +267,7 @@ __all__ = [
     "fmod",
     "from_dlpack",
     "func",
+    "host_function",
     "hypot",
     "i8",
     "i16",
@@ -281,6 +289,7 @@ __all__ = [
     "min",
     "mma",
     "mul_hi",
+    "new_result",
     "normalize",
     "plane",
     "position",
@@ -333,6 +342,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from cubejit import ops as ops
+
     CUBE_DIM: int
     CUBE_DIM_X: int
     CUBE_DIM_Y: int
@@ -341,6 +352,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
+        if name == "ops":  # the library loads on first use
+            return importlib.import_module("cubejit.ops")
         # In a kernel the sizes are Python ints, so they are looked up when it reads them.
         if name in _positions.SIZES:
             return _positions.size_named(name)
