@@ -1,4 +1,4 @@
-"""The `device` fixture, the `gpu` marker, and a private cache folder."""
+"""The `device` and `hopper` fixtures, the `gpu` marker, and a private cache folder."""
 
 import copy
 import functools
@@ -12,14 +12,15 @@ from cubejit.runtime import cache, catalog
 
 
 class CudaWithoutGpu(HostDevice):
-    """Runs kernels on the CPU, once `trace_twice` has made a cubin of each."""
+    """Runs kernels on another device, once `trace_twice` has made a cubin of each."""
 
-    def __init__(self):
-        super().__init__("cuda", copy.copy(cj.device("cpu").compiler))
+    def __init__(self, runner):
+        super().__init__("cuda", copy.copy(runner.compiler))
         self.compiler.target = copy.copy(self.target)
+        self.runner = runner
 
     def load(self, source, binary):
-        return cj.device("cpu").load(source, binary)
+        return self.runner.load(source, binary)
 
     def trace_twice(self, patch):
         cuda, trace = catalog.compiler_for("cuda:sm_90"), cj.Kernel._trace
@@ -46,20 +47,32 @@ def missing_gpu():
 
 
 @functools.cache
-def open_device(name):
+def open_device(name, runner):
     if name == "cuda" and missing_gpu():
-        return CudaWithoutGpu()
+        return CudaWithoutGpu(cj.device(runner))
     return cj.device(name)
 
 
-@pytest.fixture(params=["cpu", "sim", "cuda"])
-def device(request, monkeypatch):
-    """Each device in turn, made the current one."""
-    with open_device(request.param) as current:
+def as_current(name, runner, monkeypatch):
+    with open_device(name, runner) as current:
         if isinstance(current, CudaWithoutGpu):
             current.trace_twice(monkeypatch)
         yield current
         current.sync()
+
+
+@pytest.fixture(params=["cpu", "sim", "cuda"])
+def device(request, monkeypatch):
+    """Each device in turn, made the current one. Without a GPU, the values of "cuda" come from the CPU."""
+    yield from as_current(request.param, "cpu", monkeypatch)
+
+
+@pytest.fixture(params=["sim", "cuda"])
+def hopper(request, monkeypatch):
+    """Like `device`, for Hopper's features. Without a GPU, the values of "cuda" come from the simulator."""
+    if request.param == "cuda" and not missing_gpu() and not cj.device("cuda").target.has("wgmma"):
+        pytest.skip("this GPU is no Hopper")
+    yield from as_current(request.param, "sim", monkeypatch)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -142,3 +142,27 @@ def test_a_launch_inside_torch_compile():
         return out
 
     assert [double(torch.full((3,), n)).tolist() for n in range(4)] == [[2 * n] * 3 for n in range(4)]
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x.mT,
+        lambda x: x.transpose(1, 2, 0),
+        lambda x: x[:, ::-1].reshape(2, 3, 2, -1),
+        lambda x: x.view(np.uint8),
+        lambda x: x[1:].view(np.int64),
+    ],
+)
+def test_views_are_numpys(view):
+    host = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    np.testing.assert_array_equal(view(cj.device("cpu").array(host)).numpy(), view(host), strict=True)
+
+
+def test_views_stay_inside_the_array():
+    x = cj.device("cpu").array(np.arange(6))
+    assert x.as_strided((2, 2), (-1, 3), 2).numpy().tolist() == [[2, 5], [1, 4]]
+    with pytest.raises(ValueError, match="leave the array"):
+        x.as_strided((2, 2), (-1, 3), 3)
+    with pytest.raises(ValueError, match="copy"):
+        x.reshape(2, 3).T.reshape(6)

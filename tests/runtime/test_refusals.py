@@ -176,7 +176,26 @@ def test_a_list_that_contains_itself():
         scale.over(4)(ones(), ones(), loop)
 
 
-@pytest.mark.parametrize("name", ["gpu", "cuda:x", "cuda:99", "cpu:1", "", 0])
+@pytest.mark.parametrize("name", ["gpu", "cuda:x", "cuda:99", "cpu:1", "", 7])
 def test_an_unknown_device(name):
     with pytest.raises(cj.LaunchError):
         cj.device(name)
+
+
+def test_clusters():
+    @cj.kernel(cluster=(2, 2))
+    def paired(out):
+        out[0] = 1
+
+    with pytest.raises(cj.LaunchError, match=r"\(4, 3, 1\).*\(2, 2, 1\)"):
+        paired[(4, 3), 32](ones())
+    with pytest.raises(cj.LaunchError, match="cube_count, cube_dim"):
+        paired.over(4)(ones())
+    with pytest.raises(cj.CompileError, match='"cluster"'):
+        paired[(4, 2), 32](ones())
+
+
+@pytest.mark.parametrize("options", [{"cluster": 16}, {"cluster": (2, 0)}, {"max_registers": 256}], ids=str)
+def test_an_unfit_option(options):
+    with pytest.raises(ValueError, match=r"cluster|max_registers"):
+        cj.kernel(scale.function, **options)

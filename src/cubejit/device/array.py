@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import operator
+from collections.abc import Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubejit.device import alarm, dlpack
-from cubejit.device.memory import Memory, address_of, download
-from cubejit.ir import DType
+from cubejit.device import alarm, dlpack, scope
+from cubejit.device.memory import Memory, address_of, download, span, strided
+from cubejit.ir import DType, dtypes
 
 if TYPE_CHECKING:
     from cubejit.device.device import Device
@@ -47,6 +49,58 @@ class Array:
     def T(self) -> Array:
         return self._viewed(self._view.T)
 
+    @property
+    def mT(self) -> Array:
+        """The last two axes swapped."""
+        return self._viewed(self._view.mT)
+
+    @property
+    def steps(self) -> tuple[int, ...]:
+        """The strides in elements."""
+        return tuple(stride // self.dtype.size for stride in self.strides)
+
+    @property
+    def alignment(self) -> int:
+        """The greatest power of two, up to 16, that divides the address."""
+        return math.gcd(self.address, 16)
+
+    def transpose(self, *axes: int | Sequence[int]) -> Array:
+        return self._viewed(self._view.transpose(*axes))  # type: ignore[arg-type]
+
+    def reshape(self, *shape: int | Sequence[int]) -> Array:
+        """A view; ValueError if the strides allow none."""
+        return self._viewed(self._view.reshape(*shape, copy=False))  # type: ignore[arg-type]
+
+    def broadcast_to(self, shape: Sequence[int]) -> Array:
+        return self._viewed(np.broadcast_to(self._view, shape))
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes as another type. A type of another size changes the last axis, as in NumPy."""
+        element = dtypes.as_dtype(dtype)
+        if element is None or element.weak:
+            raise TypeError(f"no device holds elements of type {dtype}")
+        view = self._view.view(dtypes.unsigned(element).dtype)
+        return Array(self.device, self.memory, view, element, self.writable)
+
+    def as_strided(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> Array:
+        """A view with any strides and offset, in elements, that keep it between this array's ends."""
+        size = self.dtype.size
+        view = strided(self.address + offset * size, shape, [step * size for step in steps], size, self._view)
+        (low, high), (least, most) = span(view), span(self._view)
+        if view.size and not least <= low <= high <= most:
+            raise ValueError(
+                f"shape {tuple(shape)}, strides {tuple(steps)} and offset {offset} leave the array"
+            )
+        return self._viewed(view)
+
+    def overlaps(self, other: Array) -> bool:
+        """Whether the two spans of memory meet."""
+        (low, high), (other_low, other_high) = span(self._view), span(other._view)
+        return self.device is other.device and max(low, other_low) < min(high, other_high)
+
+    def read_only(self) -> Array:
+        return Array(self.device, self.memory, self._view, self.dtype, writable=False)
+
     def __len__(self) -> int:
         return len(self._view)
 
@@ -57,6 +111,7 @@ class Array:
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host. Waits for the kernels that were launched on this array."""
+        scope.spoil()
         host = np.empty(self.shape, self._view.dtype)
         download(self.memory, self._view, host)
         alarm.poll()
@@ -81,6 +136,7 @@ class Array:
         alarm.poll()
         if copy or tuple(dl_device or self.device.dlpack_device) != self.device.dlpack_device:
             raise BufferError(f"this array is lent only in place, on {self.device.name}; .numpy() copies it")
+        scope.spoil()
         self.memory.share(stream)
         view = self._view.view()
         view.flags.writeable = self.writable

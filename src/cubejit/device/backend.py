@@ -1,8 +1,9 @@
 """What a backend implements: a compiler, which needs no hardware, and a device that runs its output."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,10 @@ class Executable(ABC):
         `args` follow `program.params`: a buffer's address, a storage float's bits, or a number.
         """
 
+    @property
+    def is_replayable(self) -> bool:
+        return type(self).record is not Executable.record
+
     def resident_cubes(self) -> int:
         """A number of cubes that the device is sure to run at the same time."""
         return 1
@@ -58,6 +63,12 @@ class Executable(ABC):
         pairs = zip(program.params, words, strict=True)
         numbers: list[Any] = [np.int64(peek(word)).view(_wide(param)).item() for param, word in pairs]
         self.launch([peek(count) for count in grid], numbers, peek(stream))
+
+    def prepare(
+        self, tape: Tape, program: Program, grid: Sequence[Int], words: Sequence[Int], stream: Int
+    ) -> Callable[[], None]:
+        """Like `record`, but leaves the launch to the function it gives, which adds no guard to the tape."""
+        return partial(self.record, tape, program, grid, words, stream)
 
 
 def words_of(program: Program, args: Sequence[int | float]) -> list[int]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from cubejit.device import alarm, dlpack
+from cubejit.device import alarm, dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.backend import Compiler, Executable, Source
 from cubejit.device.memory import ALIGNMENT, Memory, address_of, strided
@@ -48,9 +48,17 @@ class Device(ABC):
     def time(self, work: Callable[[], object], repeats: int) -> float:
         """The seconds that the device takes over `repeats` calls of `work`."""
 
-    def borrow(self, owner: object) -> Memory:
-        """The memory of another framework's array, as it is after the current stream's work."""
+    def time_cold(self, work: Callable[[], object]) -> float:
+        """The seconds of one call, as far as possible without the host's share and with nothing cached."""
+        return self.time(work, 1)
+
+    def borrow(self, owner: object, briefly: bool = False) -> Memory:
+        """Another framework's memory, after the current stream's work; `briefly` if only that will use it."""
         return Memory(owner)
+
+    def is_capturing(self) -> bool:
+        """Whether launches now go into a graph instead of running."""
+        return False
 
     def current_stream(self) -> int:
         """The stream for work on arrays that bring none of their own."""
@@ -68,29 +76,31 @@ class Device(ABC):
 
     def empty(self, shape: int | Sequence[int], dtype: Any = dtypes.f32) -> Array:
         """An uninitialised array in C order."""
-        alarm.poll()
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-        if min(sizes, default=0) < 0:
-            raise ValueError(f"an array cannot have the shape {sizes}")
-        element = _element_type(dtype)
-        nbytes = math.prod(sizes) * element.size
-        if nbytes >= 2**62:
-            raise MemoryError(f"an array of shape {sizes} would take {nbytes} bytes")
-        memory, address = self.allocate(max(nbytes, 1))
-        strides = [element.size * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-        return Array(self, memory, strided(address, sizes, strides, element.size, memory), element)
+        return self.new(shape, dtype, zeroed=False)
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = dtypes.f32) -> Array:
-        array = self.empty(shape, dtype)
-        if array.dtype is dtypes.ue8m0:
+        return self.new(shape, dtype, zeroed=True)
+
+    def new(self, shape: int | Sequence[int], dtype: Any, zeroed: bool) -> Array:
+        alarm.poll()
+        sizes, element = dense_layout(shape, dtype)
+        if zeroed and element is dtypes.ue8m0:
             raise ValueError("ue8m0 has no zero")
-        array.memory.clear(array.address, array.nbytes)
-        return array
+        nbytes = max(math.prod(sizes) * element.size, 1)
+        if (inside := scope.current.get()) and inside.device is self:
+            memory, address = inside.allocate(nbytes, zeroed)
+        else:
+            memory, address = self.allocate(nbytes)
+            if zeroed:
+                memory.clear(address, nbytes)
+        strides = [element.size * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+        return Array(self, memory, strided(address, sizes, strides, element.size, memory), element)
 
     def array(self, host: Any) -> Array:
         """A copy, in C order, of anything that `np.asarray` takes."""
         if type(host).__name__ == "MaskedArray":
             raise TypeError("a device array has no mask; pass x.filled(value)")
+        scope.spoil()
         host = np.asarray(host)
         array = self.empty(host.shape, host.dtype)
         dense = np.asarray(host, array.dtype.dtype, order="C")
@@ -126,8 +136,14 @@ class HostDevice(Device):
         return time.perf_counter() - start
 
 
-def _element_type(spelling: Any) -> DType:
+def dense_layout(shape: int | Sequence[int], spelling: Any) -> tuple[tuple[int, ...], DType]:
+    """Checks the shape and the element type of a new array."""
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
+    if min(sizes, default=0) < 0:
+        raise ValueError(f"an array cannot have the shape {sizes}")
     dtype = dtypes.as_dtype(spelling)
     if dtype is None:
         raise TypeError(f"no device holds elements of type {spelling}")
-    return dtypes.BY_HOST_NAME[dtype.host_name] if dtype.weak else dtype
+    if math.prod(sizes) * dtype.size >= 2**62:
+        raise MemoryError(f"no memory holds an array of shape {sizes}")
+    return sizes, dtypes.BY_HOST_NAME[dtype.host_name] if dtype.weak else dtype

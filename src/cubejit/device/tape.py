@@ -21,6 +21,7 @@ import numpy as np
 
 HEADER = object.__basicsize__  # where the fields of a CPython object begin
 IMMEDIATE = 0  # the register that holds the current step's `number`
+WIDEST_CALL = 16
 FIRST_RESULT = 1  # step n leaves its result in register FIRST_RESULT + n
 
 
@@ -40,16 +41,19 @@ class Code(IntEnum):
     LESS = auto()
     EQUAL = auto()
     SINGLE = auto()  # the bits of a double, to those of the nearest float
+    BIT_LENGTH = auto()  # of a number that is not negative
     LOAD = auto()  # the word at a + number
+    STORE = auto()  # b, at a + number
     INPUT = auto()  # the replay's argument at this number
     ADDRESS = auto()  # of the register at this number
     GUARD = auto()  # goes on if a == number
     CALL = auto()  # the C function at this number; gives up if it raises
-    NEW = auto()  # likewise, for one that returns a new reference
+    WIDE_CALL = auto()  # one that does not raise, with the WIDEST_CALL words at a as its arguments
+    NEW = auto()  # like CALL, for one that returns a new reference
     COMMIT = auto()  # the launch follows: from here on, what is raised reaches the caller
     BLOCKING_CALL = auto()  # the C function at this number, without the GIL
     SKIP = auto()  # that number of steps if a is zero
-    END = auto()
+    END = auto()  # returns the object a
 
 
 class Step(NamedTuple):
@@ -72,6 +76,7 @@ class Tape:
         self.steps: list[Step] = []
         self.kept: list[object] = []  # the objects whose addresses are in the steps
         self.replayable = True  # false once the launch does something that is not recorded
+        self.is_dry = False  # whether C calls are only recorded, their work being done already
         self._committed = False
         self._known: dict[Step, int] = {}
         self._blocks: list[array.array[int]] = []
@@ -105,16 +110,26 @@ class Tape:
         value = ctypes.c_int64.from_address(peek(address) + offset).value
         return Word(self, self.add(Code.LOAD, offset, self.register(address)), value)
 
+    def store(self, address: Word, offset: int, word: Word) -> None:
+        ctypes.c_int64.from_address(address.value + offset).value = word.value
+        self.add(Code.STORE, offset, address.register, word.register)
+
+    def space(self, count: int) -> Word:
+        """Like `block`, for words that start with no value and so cost a replay nothing."""
+        self.add(Code.SKIP, count, self.register(0))
+        return self.block([0] * count)
+
     def block(self, words: Sequence[Int | Ref]) -> Word:
         """The address of memory that holds `words` until the launch ends."""
         steps = [Step(Code.COPY, w) if isinstance(w, int) else Step(Code.COPY, 0, w.register) for w in words]
         return self._consecutive(steps, map(peek, words))
 
-    def pointers(self, words: Sequence[Int]) -> Word:
-        """The address of an array that holds the address of each of `words`."""
+    def pointers(self, words: Sequence[Int], more: Sequence[Word] = ()) -> Word:
+        """The address of an array that holds the address of each of `words`, then the addresses `more`."""
         first = self._store(map(peek, words))
         steps = [Step(Code.ADDRESS, self.register(word)) for word in words]
-        return self._consecutive(steps, range(first, first + 8 * len(words), 8))
+        steps += [Step(Code.COPY, 0, address.register) for address in more]
+        return self._consecutive(steps, [*range(first, first + 8 * len(words), 8), *map(peek, more)])
 
     def call(self, function: Callable[..., Any], *args: Any) -> Ref:
         """Calls a Python function. It, and any argument but an integer or a `Ref`, is a constant."""
@@ -123,13 +138,16 @@ class Tape:
         )
 
     def call_c(self, function: int, *args: Int | Ref) -> Word:
-        """Calls a C function of at most four words, which may raise."""
-        value = _prototype(ctypes.PYFUNCTYPE, len(args))(function)(*map(peek, args))
-        return Word(self, self.add(Code.CALL, function, *map(self.register, args)), value)
+        """Calls a C function of words. One of at most four may raise."""
+        value = self._run(ctypes.PYFUNCTYPE, function, args)
+        if len(args) <= 4:
+            return Word(self, self.add(Code.CALL, function, *map(self.register, args)), value)
+        block = self.block([*args, *[0] * (WIDEST_CALL - len(args))])
+        return Word(self, self.add(Code.WIDE_CALL, function, block.register), value)
 
     def call_blocking(self, function: int, *args: Int, failed: Callable[[int], None]) -> None:
         """Calls a C function without the GIL, then `failed` with its C int status, unless that is 0."""
-        value = _prototype(ctypes.CFUNCTYPE, len(args))(function)(*map(peek, args))
+        value = self._run(ctypes.CFUNCTYPE, function, args)
         result = Word(self, self.add(Code.BLOCKING_CALL, function, *map(self.register, args)), value)
         status = result & 0xFFFFFFFF
         skip, known = len(self.steps), dict(self._known)
@@ -148,6 +166,9 @@ class Tape:
     def new(self, value: object, function: str, *args: Int | Ref) -> Ref:
         """Records that a function of CPython makes `value`."""
         return Ref(self, self.add(Code.NEW, python_api(function), *map(self.register, args)), value)
+
+    def _run(self, kind: Any, function: int, args: Sequence[Int | Ref]) -> int:
+        return 0 if self.is_dry else int(_prototype(kind, len(args))(function)(*map(peek, args)))
 
     def _consecutive(self, steps: Sequence[Step], values: Iterable[int]) -> Word:
         """The results of consecutive steps lie side by side, so a replay uses them as an array."""
@@ -231,6 +252,8 @@ class Word:
         return 0 - self
 
     def __mod__(self, other: Int) -> Word:
+        if isinstance(other, int) and other.bit_count() == 1:
+            return self & other - 1
         return self - self // other * other
 
     def __index__(self) -> int:
@@ -247,6 +270,9 @@ class Word:
 
     def __repr__(self) -> str:
         return repr(self.value)
+
+    def bit_length(self) -> Word:
+        return Word(self.tape, self.tape.once(Code.BIT_LENGTH, 0, self.register), self.value.bit_length())
 
     def single(self) -> Word:
         """Takes this as the bits of a double, and gives those of the nearest float."""

@@ -1,1 +1,5 @@
 """The kernel library."""
+
+from cubejit.ops.products.api import matmul
+
+__all__ = ["matmul"]

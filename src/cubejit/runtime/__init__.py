@@ -2,12 +2,15 @@
 
 from cubejit.device.array import Array
 from cubejit.device.device import Device
+from cubejit.ir.dtypes import as_dtype
 from cubejit.runtime.cache import cache_folder
 from cubejit.runtime.catalog import best_device, device, devices
+from cubejit.runtime.host_functions import host_function, new_result
 from cubejit.runtime.kernels import Compiled, Kernel, Launch, kernel
 from cubejit.runtime.operands import device_of, from_dlpack
 from cubejit.runtime.parameters import static
 from cubejit.runtime.timing import bench
+from cubejit.runtime.tuning import autotune
 
 __all__ = [
     "Array",
@@ -15,6 +18,8 @@ __all__ = [
     "Device",
     "Kernel",
     "Launch",
+    "as_dtype",
+    "autotune",
     "bench",
     "best_device",
     "cache_folder",
@@ -22,6 +27,8 @@ __all__ = [
     "device_of",
     "devices",
     "from_dlpack",
+    "host_function",
     "kernel",
+    "new_result",
     "static",
 ]

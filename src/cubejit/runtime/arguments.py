@@ -7,7 +7,7 @@ import enum
 import inspect
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from cubejit.runtime.constants import Constants
 from cubejit.runtime.operands import Operand, read_operand
 from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
 from cubejit.runtime.passing import PYTHON_TYPES, Passing, Unresolved, of_fields
+from cubejit.runtime.trees import keywords
 
 # Makes what the kernel's function receives. The dict holds the mutable objects made so far in this trace.
 Maker = Callable[[dict[int, Any]], Any]
@@ -41,7 +42,7 @@ class Arguments:
     ) -> None:
         self._watch(self._tape.constant(function))
         try:
-            self._bound = inspect.signature(function).bind(*args.items(), **self._keywords(kwargs))
+            self._bound = inspect.signature(function).bind(*args.items(), **keywords(kwargs))
         except TypeError as error:
             raise LaunchError(f"{function.__name__}(): {error}") from None
         self._bound.apply_defaults()
@@ -71,8 +72,10 @@ class Arguments:
         ]
         return [parameter for group in declared for parameter in group]
 
-    def words(self) -> list[Int]:
-        return [word for leaves in (self.arrays, self.numbers) for leaf in leaves for word in leaf.words]
+    def words(self, addresses: Sequence[Int]) -> list[Int]:
+        """With the arrays at these addresses."""
+        arrays = [[address, *array.words] for address, array in zip(addresses, self.arrays, strict=True)]
+        return [word for words in (*arrays, *(number.words for number in self.numbers)) for word in words]
 
     def bind(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as a trace sees them."""
@@ -83,12 +86,6 @@ class Arguments:
     def settle(self) -> None:
         for value, token in self._watched:
             self._constants.settle(value, token)
-
-    def _keywords(self, kwargs: Ref) -> dict[str, Ref]:
-        if not kwargs.field(0):  # the dict's length
-            return {}
-        pairs = [pair.items() for pair in self._tape.call(_pairs, kwargs).items()]
-        return {self._tape.call(sys.intern, name).pin(): value for name, value in pairs}
 
     def _parameter(self, name: str, kind: Any, given: Any, passing: Passing) -> Maker:
         if kind is inspect.Parameter.VAR_POSITIONAL:
@@ -218,25 +215,13 @@ class Arguments:
         return earlier[-1][1]
 
     def _constant(self, name: str, ref: Ref) -> Maker:
-        kind, value = type(ref.value), ref.value
-        if value is None or kind in (bool, DType):
-            self.key.append((kind, id(ref.pin())))
-        elif kind is str:
-            self.key.append((kind, self._tape.call(sys.intern, ref).pin()))
-        elif kind is float or (kind is int and value.bit_length() < 64):
-            self.key.append((kind, int(ref.field(0) if kind is float else ref.integer())))
-        else:
-            try:
-                self._watch(ref)
-            except CompileError as error:
-                raise CompileError(f"argument {name}: {error.message}", *error.lines) from None
-        return lambda made: value
+        try:
+            self._watch(ref)
+        except CompileError as error:
+            raise CompileError(f"argument {name}: {error.message}", *error.lines) from None
+        return lambda made: ref.value
 
     def _watch(self, ref: Ref) -> None:
-        token = self._tape.call(self._constants.token, ref).pin()
+        token = self._constants.pin(ref)
         self._watched.append((ref.value, token))
         self.key.append(token)
-
-
-def _pairs(mapping: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
-    return tuple(mapping.items())

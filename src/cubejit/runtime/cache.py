@@ -54,15 +54,16 @@ def cache_folder() -> Path:
     return platformdirs.user_cache_path("cubejit")
 
 
+def digest(*parts: object) -> bytes:
+    return hashlib.sha256(repr((_FORMAT, *parts)).encode()).digest()
+
+
 def binary_for(compiler: Compiler, source: Source) -> bytes:
-    key = hashlib.sha256(repr((_FORMAT, compiler.target.name, source.options, source.text)).encode()).digest()
+    key = digest(compiler.target.name, source.options, source.text)
     binary = _binaries.get(key)
-    if binary is None:
-        path = cache_folder() / key.hex()
-        binary = _read(path, key)
-        if binary is None:
-            binary = compiler.assemble(source)
-            _write(path, _seal(key, binary) + binary)
+    if binary is None and (binary := read(key)) is None:
+        binary = compiler.assemble(source)
+        write(key, binary)
     return _binaries.put(key, binary)
 
 
@@ -71,23 +72,24 @@ def _seal(key: bytes, binary: bytes) -> bytes:
     return hashlib.sha256(key + binary).digest()
 
 
-def _read(path: Path, key: bytes) -> bytes | None:
+def read(key: bytes) -> bytes | None:
     try:
-        content = path.read_bytes()
+        content = (cache_folder() / key.hex()).read_bytes()
     except OSError:
         return None
     seal, binary = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     return binary if seal == _seal(key, binary) else None
 
 
-def _write(path: Path, content: bytes) -> None:
+def write(key: bytes, content: bytes) -> None:
+    path = cache_folder() / key.hex()
     # A cache that cannot be written only costs time.
     with contextlib.suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
         try:
             with open(descriptor, "wb") as file:
-                file.write(content)
+                file.write(_seal(key, content) + content)
             os.replace(partial, path)
         except OSError:
             os.unlink(partial)

@@ -25,7 +25,7 @@ def device(name: str | Device | None = None) -> Device:
         return entered.get() or _default()
     if isinstance(name, Device):
         return name
-    name = _BACKENDS.get(name, name)
+    name = _BACKENDS.get(str(name), str(name))  # a torch.device has such a name too
     with _opening:
         if name not in _opened:
             _opened[name] = _backend(name).open_device(name)
@@ -65,8 +65,8 @@ def _default() -> Device:
     return device(os.environ.get("CUBEJIT_DEVICE") or "cpu")
 
 
-def _backend(name: object) -> ModuleType:
-    kind = str(name).partition(":")[0]
-    if not isinstance(name, str) or kind not in _BACKENDS:
+def _backend(name: str) -> ModuleType:
+    kind = name.partition(":")[0]
+    if kind not in _BACKENDS:
         raise LaunchError(f"there is no device {name!r}; names begin with one of: {', '.join(_BACKENDS)}")
     return importlib.import_module(f"cubejit.backends.{kind}")

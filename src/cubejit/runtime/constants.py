@@ -1,9 +1,12 @@
 """Compile-time values, reduced to tokens that are identical exactly when the values are the same."""
 
+import sys
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from cubejit import frontend
+from cubejit.device.tape import Ref
+from cubejit.ir import DType
 from cubejit.runtime.cache import Recent
 
 _OBJECTS_WATCHED = 256
@@ -17,6 +20,18 @@ class Constants:
         # By id. The entry holds the value, so that no other can take its id.
         self._watched: dict[int, tuple[Callable[[], bool], object, object]] = {}
 
+    def pin(self, ref: Ref) -> Hashable:
+        """Guards a value on its tape. What this gives is equal for the same values."""
+        kind, value = ref.pin_type(), ref.value
+        if value is None or kind in (bool, DType):
+            return kind, id(ref.pin())
+        if kind is str:
+            return kind, ref.tape.call(sys.intern, ref).pin()
+        if kind is float or (kind is int and value.bit_length() < 64):
+            return kind, int(ref.field(0) if kind is float else ref.integer())
+        token: Hashable = ref.tape.call(self.token, ref).pin()
+        return token
+
     def token(self, value: object) -> object:
         watched = self._watched.get(id(value))
         if watched is not None and watched[0]():
@@ -25,7 +40,8 @@ class Constants:
 
     def settle(self, value: object, token: object) -> None:
         """Accepts what a trace did to `value`: a kernel that appends to a list is not traced for ever."""
-        self._watch(value, token)
+        if not isinstance(token, tuple):  # what `pin` gives for a value that cannot change
+            self._watch(value, token)
 
     def _watch(self, value: Any, token: object) -> object:
         captures = frontend.Captures(value)

@@ -1,26 +1,15 @@
-"""Runs a loaded kernel on its arguments: the device, the stream, and what happens around the launch."""
+"""Where work on some arrays runs: the device, the stream, and what happens around it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
-from cubejit.device.backend import Executable
 from cubejit.device.device import Device, HostDevice, entered
 from cubejit.device.tape import Int, Tape
-from cubejit.ir import Program
 from cubejit.runtime import aliasing, catalog, staging
-from cubejit.runtime.arguments import Arguments
-from cubejit.runtime.grids import Grid
 from cubejit.runtime.operands import Operand
 
 _get_entered = entered.get
-
-
-class Variant(NamedTuple):
-    """A kernel as loaded for one signature."""
-
-    executable: Executable
-    program: Program
-    written: Sequence[int]  # places among the array arguments
 
 
 def choose_device(tape: Tape, operands: Sequence[Operand]) -> Device:
@@ -51,37 +40,45 @@ def check_writable(operands: Sequence[Operand], written: Sequence[int]) -> None:
     staging.check_aligned_copies(operands, written)
 
 
-def run(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arguments) -> None:
-    operands = [array.operand for array in arguments.arrays]
+class Placement(NamedTuple):
+    stream: Int
+    addresses: Sequence[Int]  # where the device sees each array
+
+
+@contextmanager
+def placed(
+    tape: Tape, device: Device, operands: Sequence[Operand], written: Sequence[int]
+) -> Iterator[Placement]:
+    """Surrounds work on these arrays: the copies, the order of streams, and what their frameworks need."""
+    if isinstance(device, HostDevice):
+        placing: AbstractContextManager[Placement] = nullcontext(
+            Placement(0, [each.address for each in operands])
+        )
+    elif operands and not operands[0].device:
+        tape.replayable = False
+        placing = _on_mirror(device, operands, written)
+    else:
+        placing = _on_streams(tape, device, operands)
     try:
-        if isinstance(device, HostDevice):
-            _launch(tape, variant, grid, arguments, 0)
-        elif operands and not operands[0].device:
-            _run_on_mirror(tape, device, variant, grid, arguments)
-        else:
-            _run_on_streams(tape, device, variant, grid, arguments)
+        with placing as placement:
+            for place, operand in enumerate(operands):
+                operand.before_launch(placement.stream, place in written)
+            yield placement
     finally:
         for operand in operands:
             if isinstance(operand, staging.AlignedCopy):
                 operand.write_back()
 
 
-def _launch(tape: Tape, variant: Variant, grid: Grid, arguments: Arguments, stream: Int) -> None:
-    counts = (variant.executable.resident_cubes(), 1, 1) if grid.counted_by else grid.counts
-    for place, array in enumerate(arguments.arrays):
-        array.operand.before_launch(stream, place in variant.written)
-    variant.executable.record(tape, variant.program, counts, arguments.words(), stream)
-
-
-def _run_on_streams(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arguments) -> None:
-    """Launches on the first framework's stream, in order with those of any others."""
-    operands = [array.operand for array in arguments.arrays]
+@contextmanager
+def _on_streams(tape: Tape, device: Device, operands: Sequence[Operand]) -> Iterator[Placement]:
+    """On the first framework's stream, in order with those of any others."""
     streams = [stream for operand in _one_per_stream(operands) if (stream := operand.stream()) is not None]
     stream = streams[0] if streams else tape.call(device.current_stream).integer()
     others = [other for other in streams[1:] if other != stream]
     for other in others:
         tape.call(device.order, other, stream)
-    _launch(tape, variant, grid, arguments, stream)
+    yield Placement(stream, [operand.address for operand in operands])
     for other in others:
         tape.call(device.order, stream, other)
     for operand in operands:
@@ -94,12 +91,9 @@ def _one_per_stream(operands: Sequence[Operand]) -> list[Operand]:
     )
 
 
-def _run_on_mirror(tape: Tape, device: Device, variant: Variant, grid: Grid, arguments: Arguments) -> None:
-    tape.replayable = False
-    mirror = staging.Mirror(device, [array.operand for array in arguments.arrays])
-    for array, address in zip(arguments.arrays, mirror.addresses, strict=True):
-        array.words[0] = address
-    stream = device.current_stream()
-    _launch(tape, variant, grid, arguments, stream)
-    mirror.write_back(variant.written)
+@contextmanager
+def _on_mirror(device: Device, operands: Sequence[Operand], written: Sequence[int]) -> Iterator[Placement]:
+    mirror = staging.Mirror(device, operands)
+    yield Placement(device.current_stream(), mirror.addresses)
+    mirror.write_back(written)
     device.sync()

@@ -1,13 +1,14 @@
 """Reads the grid of a launch."""
 
 import ctypes
+import dataclasses
 import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cubejit.device.tape import Int, Ref, peek
-from cubejit.errors import LaunchError
+from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Cubes, Over, dtypes
 from cubejit.runtime.operands import Operand, product, read_operand
 from cubejit.targets import Target
@@ -17,12 +18,26 @@ class Grid(NamedTuple):
     form: Cubes | Over
     counts: Sequence[Int]  # cubes, x first, or the extent of each axis
     counted_by: Operand | None = None  # a GPU's array that holds the counts instead
+    is_from_memory: bool = False  # whether the counts were read from a host array
 
     def is_empty(self) -> bool:
         return not product(self.counts)
 
+    def in_clusters(self, cluster: tuple[int, int, int]) -> "Grid":
+        if cluster == (1, 1, 1):
+            return self
+        if not isinstance(self.form, Cubes) or self.counted_by:
+            raise LaunchError("a kernel with clusters is launched as kernel[cube_count, cube_dim], with ints")
+        if any(count % size for count, size in zip(self.counts, cluster, strict=True)):
+            raise LaunchError(
+                f"cube_count is {tuple(self.counts)}, which clusters of {cluster} do not divide"
+            )
+        return self._replace(form=dataclasses.replace(self.form, cluster=cluster))
+
     def check_limits(self, target: Target) -> None:
         if isinstance(self.form, Cubes):
+            if self.form.cluster != (1, 1, 1) and not target.has("cluster"):
+                raise CompileError(f'{target.name} lacks the feature "cluster", which cluster= needs.')
             dim, most = self.form.dim, target.max_cube_dim
             if self.form.units > target.max_cube_units or any(map(operator.gt, dim, most)):
                 raise LaunchError(
@@ -52,7 +67,12 @@ def read_cubes(index: Ref) -> Grid:
         (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
         counts = index.tape.call(_host_counts, array.address, array.size, step)
     sizes = _axes("cube_count", counts)
-    return Grid(Cubes((x, y, z), _is_small([*sizes, x * y * z]), len(sizes)), [*sizes, 1, 1][:3])
+    return Grid(
+        Cubes((x, y, z), _is_small([*sizes, x * y * z]), len(sizes)),
+        [*sizes, 1, 1][:3],
+        None,
+        array is not None,
+    )
 
 
 def _host_counts(address: int, size: int, step: int) -> tuple[int, ...]:

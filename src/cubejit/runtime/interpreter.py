@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.device.tape import FIRST_RESULT, Code, python_api
+from cubejit.device.tape import FIRST_RESULT, WIDEST_CALL, Code, python_api
 
+MISSED = object()  # what a replay returns when it gives up
 MOST_STEPS = 1 << 14  # a replay keeps up to two words for each on the stack
 # `otherwise` is the step at which a guard goes on if it fails, or 0.
 STEP = np.dtype(
@@ -34,6 +35,18 @@ def _comparison(predicate: str) -> str:
 _C_CALL = """%.function = inttoptr i64 %number to ptr
     %.result = call i64 %.function(i64 %.a, i64 %.b, i64 %.c, i64 %.d)"""
 
+
+def _wide_call() -> str:
+    loads = "".join(
+        f"%.place{n} = getelementptr i64, ptr %.words, i64 {n}\n%.word{n} = load i64, ptr %.place{n}\n"
+        for n in range(WIDEST_CALL)
+    )
+    words = ", ".join(f"i64 %.word{n}" for n in range(WIDEST_CALL))
+    return f"""%.words = inttoptr i64 %.a to ptr
+    {loads}%.function = inttoptr i64 %number to ptr
+    %.result = call i64 %.function({words})"""
+
+
 # What each step does, in LLVM's language. Names that begin with a dot are the step's own.
 _MEANINGS = {
     Code.COPY: "%.result = add i64 %.a, 0",
@@ -57,6 +70,12 @@ _MEANINGS = {
     %.single = fptrunc double %.double to float
     %.bits = bitcast float %.single to i32
     %.result = zext i32 %.bits to i64""",
+    Code.BIT_LENGTH: """%.zeros = call i64 @llvm.ctlz.i64(i64 %.a, i1 false)
+    %.result = sub i64 64, %.zeros""",
+    Code.STORE: """%.base = inttoptr i64 %.a to ptr
+    %.place = getelementptr i8, ptr %.base, i64 %number
+    store i64 %.b, ptr %.place
+    %.result = add i64 0, 0""",
     Code.LOAD: """%.base = inttoptr i64 %.a to ptr
     %.place = getelementptr i8, ptr %.base, i64 %number
     %.result = load i64, ptr %.place""",
@@ -77,6 +96,7 @@ _MEANINGS = {
     %.bad = icmp ne ptr %.error, null
     br i1 %.bad, label %raised, label %.on
     .on:""",
+    Code.WIDE_CALL: _wide_call(),
     Code.NEW: f"""{_C_CALL}
     %.bad = icmp eq i64 %.result, 0
     br i1 %.bad, label %raised, label %.on
@@ -97,7 +117,7 @@ _MEANINGS = {
     %.into = getelementptr i64, ptr %into, i64 %.count
     store ptr %.step, ptr %next_step
     store ptr %.into, ptr %next_into""",
-    Code.END: "%.result = add i64 0, 0\nbr label %launched\n.never:",
+    Code.END: "%.result = add i64 %.a, 0\nbr label %launched\n.never:",
 }
 
 
@@ -127,7 +147,7 @@ def _text() -> str:
     return f"""
     %Step = type {{i64, ptr, i16, i16, i16, i16, i16}}
     declare i64 @PyLong_AsLongLong(ptr)
-    declare ptr @PyBool_FromLong(i64)
+    declare void @Py_IncRef(i64)
     declare ptr @PyErr_Occurred()
     declare i32 @PyErr_ExceptionMatches(i64)
     declare void @PyErr_Clear()
@@ -137,10 +157,11 @@ def _text() -> str:
     declare {{i64, i1}} @llvm.sadd.with.overflow.i64(i64, i64)
     declare {{i64, i1}} @llvm.ssub.with.overflow.i64(i64, i64)
     declare {{i64, i1}} @llvm.smul.with.overflow.i64(i64, i64)
+    declare i64 @llvm.ctlz.i64(i64, i1)
     declare i64 @llvm.smin.i64(i64, i64)
     declare i64 @llvm.smax.i64(i64, i64)
 
-    define ptr @replay(ptr %self, ptr %inputs, i64 %input_count) {{
+    define i64 @replay(ptr %self, ptr %inputs, i64 %input_count) {{
     %next_step = alloca ptr
     %next_into = alloca ptr
     %owned_top = alloca ptr
@@ -194,14 +215,14 @@ def _text() -> str:
     call void @PyErr_Clear()
     br label %give_up
     give_up:
-    %false = call ptr @PyBool_FromLong(i64 0)
+    call void @Py_IncRef(i64 {id(MISSED)})
     br label %finish
     launched:
-    %true = call ptr @PyBool_FromLong(i64 1)
+    call void @Py_IncRef(i64 %END.a)
     br label %finish
 
     finish:
-    %answer = phi ptr [null, %raised], [%false, %give_up], [%true, %launched]
+    %answer = phi i64 [0, %raised], [{id(MISSED)}, %give_up], [%END.a, %launched]
     br label %any_owned
     any_owned:
     %top = load ptr, ptr %owned_top
@@ -214,7 +235,7 @@ def _text() -> str:
     call void @Py_DecRef(i64 %object)
     br label %any_owned
     return:
-    ret ptr %answer
+    ret i64 %answer
     }}"""
 
 
@@ -233,8 +254,8 @@ _new_function = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_o
 )
 
 
-def bind(first_step: int, capacity: int, owner: object) -> Callable[..., bool]:
+def bind(first_step: int, capacity: int, owner: object) -> Callable[..., Any]:
     """A function that replays tapes of fewer than `capacity` steps, which `owner` keeps alive."""
     method = _method()
-    function: Callable[..., bool] = _new_function(method[0], (first_step, capacity, owner, method), None)
+    function: Callable[..., Any] = _new_function(method[0], (first_step, capacity, owner, method), None)
     return function

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import math
+import operator
 import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, overload
+from typing import Any, NoReturn, TypedDict, Unpack, overload
 
 from cubejit import frontend, passes
 from cubejit.device import alarm
@@ -19,13 +21,17 @@ from cubejit.ir import Program
 from cubejit.runtime import aliasing, cache, catalog, dispatch, grids, passing
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.constants import Constants
-from cubejit.runtime.dispatch import Variant
 from cubejit.runtime.grids import Grid
 from cubejit.runtime.indirect import loop_over_cubes
+from cubejit.runtime.interpreter import MISSED
 from cubejit.runtime.replay import Replays
+from cubejit.runtime.variants import Variant, watcher
 from cubejit.targets import Target
 
 VARIANTS_KEPT = 256  # for each kernel
+_REGISTERS = range(16, 256)
+_LARGEST_CLUSTER = 8
+_get_watcher = watcher.get
 
 
 @dataclass(frozen=True)
@@ -43,24 +49,34 @@ class Kernel:
     __name__: str
 
     def __init__(
-        self, function: Callable[..., Any], *, checked: bool = True, fast_math: bool = False
+        self,
+        function: Callable[..., Any],
+        *,
+        checked: bool = True,
+        fast_math: bool = False,
+        cluster: int | Sequence[int] = 1,
+        max_registers: int | None = None,
     ) -> None:
         self._helper = frontend.func(function)  # remembers the source text as it is now
         functools.update_wrapper(self, function)
         self.function = function
         self.checked = checked
         self.fast_math = fast_math
+        self.cluster = _cluster(cluster)
+        self.max_registers = max_registers
+        if max_registers is not None and operator.index(max_registers) not in _REGISTERS:
+            raise ValueError(f"max_registers is {_REGISTERS[0]} to {_REGISTERS[-1]}, not {max_registers}")
         self._passing = passing.of_parameters(function)
         self._constants = Constants(4 * VARIANTS_KEPT)
-        self._written: cache.Recent[Hashable, Iterable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
+        self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
         self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
         self._compiling = threading.RLock()
         self._replays = Replays()
         self._has_run = False
 
-    def over(self, shape: int | Sequence[int]) -> Launch:
+    def over(self, shape: int | Sequence[int], *more: int) -> Launch:
         """One unit for each index of `shape`. The compiler chooses cubes and vectors."""
-        return Launch(self, grids.read_over, shape)
+        return Launch(self, grids.read_over, (shape, *more) if more else shape)
 
     def __getitem__(self, count_and_dim: tuple[Any, int | Sequence[int]]) -> Launch:
         return Launch(self, grids.read_cubes, count_and_dim)
@@ -82,7 +98,7 @@ class Kernel:
     def _read(self, tape: Tape, *call: Any) -> tuple[Grid, Arguments]:
         read_grid, grid, args, kwargs = (tape.input(place, value) for place, value in enumerate(call))
         arguments = Arguments(tape, self._constants)
-        launched = read_grid.pin()(grid)
+        launched = read_grid.pin()(grid).in_clusters(self.cluster)
         arguments.read(self.function, self._passing, args, kwargs)
         if launched.counted_by:
             arguments.add_counts(launched.counted_by)
@@ -98,7 +114,12 @@ class Kernel:
             with self._compiling:
                 variant = self._variant(device, grid, arguments)
             tape.kept.append(variant)
-            dispatch.run(tape, device, variant, grid, arguments)
+            variant.check_maps(arguments)
+            if (watching := _get_watcher()) and not watching.sees(tape, variant, grid, arguments):
+                return
+            executable, counts = variant.load(), variant.counts(grid)
+            with dispatch.placed(tape, device, operands, variant.written) as (stream, addresses):
+                executable.record(tape, variant.program, counts, arguments.words(addresses), stream)
         if self._has_run:  # a kernel that runs once does not pay for the native path
             self._replays.add(tape)
         self._has_run = True
@@ -121,9 +142,8 @@ class Kernel:
         if _written(program, arguments) != written:  # an impure kernel: start again from what it does now
             self._written.put(key, _written(program, arguments))
             return self._variant(device, grid, arguments)
-        source, binary = _build(device.compiler, program)
         return self._variants.put(
-            (key, overlapping), Variant(device.load(source, binary), source.program, written)
+            (key, overlapping), Variant(device, _generate(device.compiler, program), written)
         )
 
     def _trace(
@@ -131,6 +151,7 @@ class Kernel:
     ) -> Program:
         grid.check_limits(target)
         program = Program(self.__name__, grid.form, self.fast_math, arguments.declare())
+        program.max_registers = self.max_registers
         for place in overlapping:
             arguments.arrays[place].buffer.overlaps = True
         with frontend.deep_recursion():
@@ -156,7 +177,8 @@ class Kernel:
             program = self._trace(compiler.target, grid, arguments)
             if overlapping := aliasing.overlapping(operands, _written(program, arguments)):
                 program = self._trace(compiler.target, grid, arguments, overlapping)
-        source, binary = _build(compiler, program)
+        source = _generate(compiler, program)
+        binary = cache.binary_for(compiler, source)
         with frontend.deep_recursion():
             return Compiled(format_program(source.program), source.text, binary)
 
@@ -166,13 +188,20 @@ def _written(program: Program, arguments: Arguments) -> list[int]:
     return [place for place, array in enumerate(arguments.arrays) if array.buffer in buffers]
 
 
-def _build(compiler: Compiler, program: Program) -> tuple[Source, bytes]:
+def _generate(compiler: Compiler, program: Program) -> Source:
     with frontend.deep_recursion():
-        source = compiler.generate(program)
-    return source, cache.binary_for(compiler, source)
+        return compiler.generate(program)
 
 
-def _hidden_from_torch(function: Callable[..., None]) -> Any:
+def _cluster(given: int | Sequence[int]) -> tuple[int, int, int]:
+    sizes = [*map(operator.index, given if isinstance(given, Sequence) else [given])]
+    if not (1 <= len(sizes) <= 3 and min(sizes) >= 1 and math.prod(sizes) <= _LARGEST_CLUSTER):
+        raise ValueError(f"a cluster has 1 to {_LARGEST_CLUSTER} cubes on up to three axes, not {given}")
+    x, y, z, *_ = [*sizes, 1, 1]
+    return x, y, z
+
+
+def hidden_from_torch(function: Callable[..., Any]) -> Any:
     """Inside `torch.compile`, a launch breaks the graph instead of being traced itself."""
     return sys.modules["torch"].compiler.disable(function) if "torch._dynamo" in sys.modules else function
 
@@ -188,21 +217,30 @@ class Launch:
         self._grid = grid
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
-        if not self._kernel._replays.run(self._read_grid, self._grid, args, kwargs):
-            _hidden_from_torch(self._kernel._launch)(self._read_grid, self._grid, args, kwargs)
+        if _get_watcher() or self._kernel._replays.run(self._read_grid, self._grid, args, kwargs) is MISSED:
+            hidden_from_torch(self._kernel._launch)(self._read_grid, self._grid, args, kwargs)
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
         """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""
         return self._kernel._compile(target, self._read_grid, self._grid, args, kwargs)
 
 
+class _Options(TypedDict, total=False):
+    checked: bool
+    fast_math: bool
+    cluster: int | Sequence[int]
+    max_registers: int | None
+
+
 @overload
-def kernel(function: Callable[..., Any], /, *, checked: bool = True, fast_math: bool = False) -> Kernel: ...
+def kernel(function: Callable[..., Any], /, **options: Unpack[_Options]) -> Kernel: ...
 @overload
-def kernel(*, checked: bool = True, fast_math: bool = False) -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(
-    function: Callable[..., Any] | None = None, /, *, checked: bool = True, fast_math: bool = False
-) -> Any:
-    """Makes a kernel. `checked=False` drops bounds checks; `fast_math=True` trades accuracy for speed."""
-    make = functools.partial(Kernel, checked=checked, fast_math=fast_math)
+def kernel(**options: Unpack[_Options]) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, /, **options: Unpack[_Options]) -> Any:
+    """Makes a kernel.
+
+    `checked=False` drops bounds checks, and `fast_math=True` trades accuracy for speed. `cluster` is the
+    number of cubes that run together, on up to three axes; `max_registers` limits those of each unit.
+    """
+    make = functools.partial(Kernel, **options)
     return make if function is None else make(function)

@@ -14,10 +14,12 @@ import numpy as np
 from cubejit.device import dlpack
 from cubejit.device.array import Array
 from cubejit.device.device import Device, HostDevice
-from cubejit.device.memory import strided
+from cubejit.device.memory import Memory, strided
 from cubejit.device.tape import Int, Ref, Tape, Word, greatest, least, peek
 from cubejit.errors import LaunchError
+from cubejit.frontend.overloads import overloads
 from cubejit.ir import DType, dtypes
+from cubejit.lang.asynchronous.maps import TensorMap
 from cubejit.runtime import catalog
 
 
@@ -45,6 +47,8 @@ class Operand(ABC):
 
     def check(self) -> None:
         """Refuses an array whose memory does not hold what the array means."""
+        if not self.address and self.size:
+            raise self.refusal("has no memory")
 
     def keeper(self) -> object:
         """What keeps this very memory alive."""
@@ -88,6 +92,12 @@ class Operand(ABC):
         strides = map(peek, self.odd_strides or [stride * self.dtype.size for stride in self.strides])
         shape = [*map(peek, self.shape)]
         return strided(peek(self.address) or 1, shape, [*strides], self.dtype.size, self.keeper())
+
+    def as_array(self, device: Device, memory: Memory, address: int, writable: bool = True) -> Array:
+        """An array of this layout at `address`. This is not recorded."""
+        view = self.view()
+        moved = strided(address or 1, view.shape, view.strides, view.itemsize, memory)
+        return Array(device, memory, moved, self.dtype, writable)
 
     def _set_dtype(self, dtype: DType | None, spelling: object) -> None:
         if dtype is None:
@@ -217,6 +227,7 @@ class TorchTensor(DLPackArray):
         self._read_tensor(tensor)
 
     def check(self) -> None:
+        super().check()
         torch = sys.modules["torch"]
         if self.ref.attr("requires_grad").pin() and self.tape.call(torch.is_grad_enabled).pin():
             raise self.refusal(
@@ -305,14 +316,13 @@ def _cuda_interface(array: Any) -> tuple[Any, ...]:
 
 def read_operand(name: str, ref: Ref) -> Operand | None:
     """Reads and checks an argument, or gives None if it is no array."""
-    if operand := _read(name, ref):
+    if operand := find_operand(name, ref):
         operand.check()
-        if not operand.address and operand.size:
-            raise operand.refusal("has no memory")
     return operand
 
 
-def _read(name: str, ref: Ref) -> Operand | None:
+def find_operand(name: str, ref: Ref) -> Operand | None:
+    """Reads an argument without judging it."""
     kind = ref.pin_type()
     try:  # a framework that is not imported has no arrays
         for base, reader in (
@@ -345,9 +355,15 @@ def _required(array: object, read: Callable[[str, Ref], Operand | None]) -> Oper
     return operand
 
 
+@overloads(TensorMap)
+def _layout(array: object) -> tuple[DType, int, list[int], list[int]]:
+    operand = _required(array, find_operand)
+    return operand.dtype, peek(operand.address), [*map(peek, operand.shape)], [*map(peek, operand.strides)]
+
+
 def device_of(array: object) -> Device:
     """The device on which a kernel that is given `array` runs: for a host array, the current one."""
-    return _required(array, _read).device or catalog.device()
+    return _required(array, find_operand).device or catalog.device()
 
 
 def from_dlpack(array: object) -> Array:

@@ -47,7 +47,7 @@ class ArrayArgument:
     def __init__(self, operand: Operand, static_axes: set[int], lanes: list[int]) -> None:
         self.operand = operand
         self._lanes = lanes
-        self.words: list[Int] = [operand.address]
+        self.words: list[Int] = []  # those that follow its address
         small = self._is_small()
         limits = _I32 if small else _I64
         self._shape = [

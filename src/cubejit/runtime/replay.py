@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubejit.device.memory import address_of
-from cubejit.device.tape import Code, Step, Tape
+from cubejit.device.tape import Code, Ref, Tape
 from cubejit.runtime import interpreter
 
 TAPES_KEPT = 512
@@ -20,7 +20,7 @@ _SPARE_STEPS = 1024  # for the longer tapes that may join the first
 
 class _Branch:
     def __init__(self, tape: Tape) -> None:
-        self.steps = [*tape.steps, Step(Code.END)]
+        self.steps = tape.steps
         self.encoded = np.array(
             [(step.number, 0, step.code, *step[2:]) for step in self.steps], interpreter.STEP
         )
@@ -30,15 +30,16 @@ class _Branch:
 
 class Replays:
     def __init__(self) -> None:
-        # Takes a tape's inputs, and says whether it launched. If not, nothing has run.
-        self.run: Callable[..., bool] = _never
+        # Takes a tape's inputs and gives its result, or else MISSED, and then nothing has run.
+        self.run: Callable[..., Any] = _never
         self._root: _Branch | None = None
         self._count = self._capacity = 0
         self._lock = threading.RLock()
 
-    def add(self, tape: Tape) -> None:
+    def add(self, tape: Tape, result: Ref | None = None) -> None:
         if not tape.replayable or len(tape.steps) >= interpreter.MOST_STEPS:
             return
+        tape.add(Code.END, 0, (result or tape.constant(None)).register)
         new = _Branch(tape)
         with self._lock:
             if self._root is None or self._count >= TAPES_KEPT or len(new.steps) >= self._capacity:
@@ -66,5 +67,5 @@ def _graft(branch: _Branch, new: _Branch) -> bool:
     return False
 
 
-def _never(*inputs: Any) -> bool:
-    return False
+def _never(*inputs: Any) -> object:
+    return interpreter.MISSED

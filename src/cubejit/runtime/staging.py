@@ -1,10 +1,11 @@
-"""Copies of host arrays that a kernel cannot use where they are."""
+"""Copies of arrays, for work that cannot or must not use them where they are."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from cubejit.device.array import Array
 from cubejit.device.device import Device
 from cubejit.device.memory import ALIGNMENT, Memory, download, span, strided
 from cubejit.device.tape import peek
@@ -56,19 +57,32 @@ def check_aligned_copies(operands: Sequence[Operand], written: Sequence[int]) ->
 
 
 class Mirror:
-    """Host arrays in a GPU's memory, with their strides, alignment and overlaps."""
+    """Copies of arrays in a device's memory, with their strides, alignment and overlaps."""
 
     def __init__(self, device: Device, operands: Sequence[Operand]) -> None:
         self._views = [operand.view() for operand in operands]
+        self._device, self._operands = device, operands
+        self._copies: list[tuple[Memory, int, int, int]] = []
         self._memories: dict[int, Memory] = {}
         self.addresses = [0] * len(operands)
         for low, high, places in self._clusters():
             memory, start = device.allocate(high - low + ALIGNMENT)
             start += low % ALIGNMENT
-            memory.write(start, low, high - low)
+            self._copies.append((memory, start, low, high - low))
             for place in places:
                 self._memories[place] = memory
                 self.addresses[place] = start + peek(operands[place].address) - low
+        self.refresh()
+
+    def refresh(self) -> None:
+        for memory, start, source, nbytes in self._copies:
+            memory.write(start, source, nbytes)
+
+    def array(self, place: int) -> Array:
+        operand = self._operands[place]
+        if place not in self._memories:
+            return self._device.empty(self._views[place].shape, operand.dtype)
+        return operand.as_array(self._device, self._memories[place], self.addresses[place])
 
     def write_back(self, written: Sequence[int]) -> None:
         for place in filter(self._memories.__contains__, written):

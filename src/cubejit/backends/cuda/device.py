@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
+import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-from cubejit.backends.cuda import driver
-from cubejit.backends.cuda.allocations import Pool
+from cubejit.backends.cuda import driver, maps
+from cubejit.backends.cuda.allocations import CudaMemory, Pool
 from cubejit.backends.cuda.compiler import ENTRY, CudaCompiler, CudaSource
 from cubejit.backends.cuda.driver import Context, Event
 from cubejit.backends.cuda.mailbox import Mailbox
@@ -20,7 +23,11 @@ from cubejit.device.tape import Int, Tape, Word
 from cubejit.ir import Parameter, Program, dtypes
 from cubejit.targets.cuda import cuda_target
 
+_FASTEST_CLEAR, _MOST_CLEARS = 6e12, 100  # bytes a second, and how many may delay one timing
 _UNUSED_MODULES = 64  # that may stay loaded; unloading waits for the whole GPU
+
+# The CUlaunchAttribute for programmatic stream serialisation: the kernel itself waits for the one before.
+_MAY_START_EARLY = (ctypes.c_int64 * 9)(6, 1)
 
 
 class CudaDevice(Device):
@@ -39,7 +46,7 @@ class CudaDevice(Device):
 
     def load(self, source: Source, binary: bytes) -> Executable:
         assert isinstance(source, CudaSource)
-        if len(self._unused) > _UNUSED_MODULES and not self.context.is_capturing(self.current_stream()):
+        if len(self._unused) > _UNUSED_MODULES and not self.is_capturing():
             self._unload()
         with self.context.current():
             module = driver.call("cuModuleLoadData", binary)
@@ -55,8 +62,11 @@ class CudaDevice(Device):
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
         return self._pool.allocate(nbytes)
 
-    def borrow(self, owner: object) -> Memory:
-        return self._pool.borrow(owner)
+    def borrow(self, owner: object, briefly: bool = False) -> Memory:
+        return CudaMemory(self.context, owner) if briefly else self._pool.borrow(owner)
+
+    def is_capturing(self) -> bool:
+        return self.context.is_capturing(self.current_stream())
 
     def current_stream(self) -> int:
         return self.context.stream()
@@ -72,8 +82,22 @@ class CudaDevice(Device):
         alarm.poll()
 
     def time(self, work: Callable[[], object], repeats: int) -> float:
-        stream = self.current_stream()
         self.sync()
+        return self._time(work, repeats)
+
+    def time_cold(self, work: Callable[[], object]) -> float:
+        # Clearing memory empties the cache, and keeps the GPU busy until all the work has been queued.
+        nbytes = 2 * self.context.attribute("L2_CACHE_SIZE")
+        memory, address = self.allocate(nbytes)
+        start = time.perf_counter()
+        work()
+        queueing = time.perf_counter() - start
+        for _ in range(min(1 + int(1.5 * queueing * _FASTEST_CLEAR / nbytes), _MOST_CLEARS)):
+            memory.clear(address, nbytes)
+        return self._time(work, 1)
+
+    def _time(self, work: Callable[[], object], repeats: int) -> float:
+        stream = self.current_stream()
         with self.context.current():
             start = Event(stream, timed=True)
         for _ in range(repeats):
@@ -116,20 +140,33 @@ class CudaExecutable(Executable):
     def record(
         self, tape: Tape, program: Program, grid: Sequence[Int], words: Sequence[Int], stream: Int
     ) -> None:
+        self.prepare(tape, program, grid, words, stream)()
+
+    def prepare(
+        self, tape: Tape, program: Program, grid: Sequence[Int], words: Sequence[Int], stream: Int
+    ) -> Callable[[], None]:
+        is_current = self._is_current(tape)
+        if stream and self._is_capturing(tape, stream, is_current):
+            self._device.captured.add(self)
+        by_param = dict(zip(program.params, words, strict=True))
         values = [
             tape.word(word).single()
             if isinstance(param, Parameter) and param.value.dtype is dtypes.f32
             else word
-            for param, word in zip(program.params, words, strict=True)
+            for param, word in by_param.items()
         ]
-        calls = [self._describe(tape, launch, values, stream) for launch in self._source.launches(grid)]
-        context = int(self._device.context.handle)
-        is_current = bool(_ask(tape, "cuCtxGetCurrent") == context)
-        if stream and self._is_capturing(tape, stream, is_current):
-            self._device.captured.add(self)
+        values += self._hidden
+        encoded = [maps.encode(tape, map, by_param) for map in self._source.maps]
+        calls = [
+            (self._config(tape, launch, stream), tape.pointers([*values, *launch[6:]], encoded))
+            for launch in self._source.launches(grid)
+        ]
+        return partial(self._issue, tape, calls, is_current)
+
+    def _issue(self, tape: Tape, calls: Sequence[tuple[Word, Word]], is_current: bool) -> None:
         tape.commit()
         if not is_current:
-            tape.call_c(driver.address("cuCtxPushCurrent"), context)
+            tape.call_c(driver.address("cuCtxPushCurrent"), int(self._device.context.handle))
         for config, params in calls:
             failed = self._fail if is_current else self._pop_and_fail
             tape.call_blocking(
@@ -138,13 +175,20 @@ class CudaExecutable(Executable):
         if not is_current:
             _ask(tape, "cuCtxPopCurrent")
 
-    def _describe(
-        self, tape: Tape, launch: Sequence[Int], values: Sequence[Int], stream: Int
-    ) -> tuple[Word, Word]:
-        """A CUlaunchConfig, and the array of pointers to the parameters."""
+    def _is_current(self, tape: Tape) -> bool:
+        """A thread that has no context gets the device's, as it would from any framework."""
+        context, current = int(self._device.context.handle), int(_ask(tape, "cuCtxGetCurrent"))
+        if not current:
+            tape.call_c(driver.address("cuCtxSetCurrent"), context)
+        return current in (0, context)
+
+    def _config(self, tape: Tape, launch: Sequence[Int], stream: Int) -> Word:
+        """A CUlaunchConfig."""
         numbers = [*launch[:6], self._source.shared_bytes, 0]
         pairs = [low + high * (1 << 32) for low, high in zip(numbers[::2], numbers[1::2], strict=True)]
-        return tape.block([*pairs, stream, 0, 0]), tape.pointers([*values, *self._hidden, *launch[6:]])
+        return tape.block(
+            [*pairs, stream, ctypes.addressof(_MAY_START_EARLY), int(self._source.waits_for_previous)]
+        )
 
     def _is_capturing(self, tape: Tape, stream: Int, is_current: bool) -> bool:
         if is_current:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from cubejit.device import scope
 from cubejit.errors import KernelError, LaunchError
 
 _ABI = 12000  # the version of the functions that are called by address
@@ -57,6 +58,11 @@ def address(name: str) -> int:
     return int(call("cuGetProcAddress", name.encode(), _ABI, 0))
 
 
+@cache
+def version() -> int:
+    return int(call("cuDriverGetVersion"))
+
+
 def ordinal_of(pointer: int) -> int:
     """The GPU that an address belongs to. An empty array may have none."""
     attribute = api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
@@ -95,7 +101,9 @@ class Context:
             return call(name, *args)
 
     def stream(self) -> int:
-        """The stream that PyTorch or else CuPy has made current, or the default one."""
+        """That of a host function's arrays, or what PyTorch or else CuPy has made current, or the default."""
+        if (inside := scope.current.get()) and inside.device.name == f"cuda:{self.ordinal}":
+            return inside.stream
         torch = sys.modules.get("torch")
         if (
             torch

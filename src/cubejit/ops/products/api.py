@@ -1,0 +1,209 @@
+"""`matmul`: NumPy's many forms of a product, brought to the one form of `Problem`."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import cubejit as cj
+from cubejit.ops.parts.epilogues import Epilogue, Term
+from cubejit.ops.products import choice
+from cubejit.ops.products.problem import Problem
+
+_SMALL_FLOATS = (cj.e4m3, cj.e5m2)
+_TYPES = (cj.f16, cj.bf16, cj.f32, cj.f64, cj.i8, *_SMALL_FLOATS)
+
+
+@cj.host_function(writes="out")
+def matmul(
+    a: Any,
+    b: Any,
+    *,
+    bias: Any = None,
+    epilogue: Callable[[Any], Any] | None = None,
+    out_dtype: Any = None,
+    out: Any = None,
+    tf32: bool = False,
+    scale_a: Any = None,
+    scale_b: Any = None,
+) -> Any:
+    """`epilogue((scale_a * a) @ (b * scale_b) + bias)`, with the shapes and broadcasting of `np.matmul`.
+
+    `bias` broadcasts to the result. A scale is one number, or one for each row of `a` or column of `b`.
+    Sums have at least 32 bits. The result has the operands' type, but i32 for i8 (f32 with a float scale or
+    bias) and bf16 for 8-bit floats. `tf32=True` lets f32 operands be rounded to tf32.
+    """
+    _check_operands(a, b)
+    batch = _batch_shape(a, b)
+    rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
+    shape = (*batch, *rows, *columns)
+    dtype = _result_type(a, (scale_a, scale_b, bias), epilogue, out_dtype, out)
+    if out is None:
+        out = cj.new_result(shape, dtype)
+    elif out.shape != shape:
+        raise ValueError(f"matmul: out has the shape {out.shape}, but {_both(a, b)} give {shape}")
+
+    def as_matrices(x: cj.Array) -> cj.Array:
+        x = x if columns else x[..., None]
+        return x if rows else x[..., None, :]
+
+    whole = as_matrices(out)
+    terms = [
+        _broadcast(
+            "scale_a", _by_row(scale_a), (*whole.shape[:-1], 1), lambda x: x.broadcast_to(whole.shape)
+        ),
+        _broadcast("scale_b", scale_b, (*batch, 1, whole.shape[-1]), lambda x: x.broadcast_to(whole.shape)),
+        _broadcast("bias", bias, shape, as_matrices),
+    ]
+    if out.size:
+        a, b = a if rows else a[None], b if columns else b[:, None]
+        if not a.shape[-1]:  # the sum of nothing is that of one zero
+            a, b = (x.device.zeros((1, 1), x.dtype).read_only() for x in (a, b))
+        a = a.broadcast_to((*whole.shape[:-1], a.shape[-1]))
+        b = b.broadcast_to((*batch, a.shape[-1], whole.shape[-1]))
+        is_read = any(whole.overlaps(x) for x in (a, b, *terms) if isinstance(x, cj.Array))
+        result = whole.device.empty(whole.shape, dtype) if is_read else whole
+        choice.run(_problem(a, b, result, terms, epilogue, tf32))
+        if is_read:
+            _copy.over(whole.shape)(result, whole)
+    return out
+
+
+def _both(a: cj.Array, b: cj.Array) -> str:
+    return f"a ({a.dtype} of shape {a.shape}) and b ({b.dtype} of shape {b.shape})"
+
+
+def _check_operands(a: Any, b: Any) -> None:
+    if not (isinstance(a, cj.Array) and isinstance(b, cj.Array)):
+        names = ["an array" if isinstance(x, cj.Array) else f"a {type(x).__name__}" for x in (a, b)]
+        raise TypeError(f"matmul takes two arrays, but a is {names[0]} and b is {names[1]}")
+    if a.dtype not in _TYPES or not (a.dtype is b.dtype or {a.dtype, b.dtype} == {*_SMALL_FLOATS}):
+        raise TypeError(f"matmul: {_both(a, b)} must have the same type, one of {_TYPES}")
+    if not (a.ndim and b.ndim):
+        raise ValueError(f"matmul: {_both(a, b)} must each have an axis")
+    if a.shape[-1] != (depth := b.shape[-2 if b.ndim > 1 else 0]):
+        raise ValueError(f"matmul: {_both(a, b)} differ in the summed axis: {a.shape[-1]} and {depth}")
+
+
+def _batch_shape(a: cj.Array, b: cj.Array) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    except ValueError:
+        raise ValueError(f"matmul: the batch axes of {_both(a, b)} do not broadcast") from None
+
+
+def _result_type(a: cj.Array, terms: Sequence[Any], epilogue: Any, out_dtype: Any, out: Any) -> cj.DType:
+    is_whole = a.dtype is cj.i8 and not any(
+        term.dtype.is_float if isinstance(term, cj.Array) else isinstance(term, float | np.floating)
+        for term in terms
+    )
+    dtype = (
+        cj.i32
+        if is_whole
+        else cj.f32
+        if a.dtype is cj.i8
+        else cj.bf16
+        if a.dtype in _SMALL_FLOATS
+        else a.dtype
+    )
+    if out_dtype is not None:
+        dtype = cj.as_dtype(out_dtype) or _refuse(
+            f"out_dtype is {out_dtype!r}, which is no type that kernels have"
+        )
+    if out is not None:
+        if not isinstance(out, cj.Array):
+            _refuse(f"out is a {type(out).__name__}, not an array")
+        if out_dtype is not None and out.dtype is not dtype:
+            _refuse(f"out holds {out.dtype}, but out_dtype is {dtype}")
+        dtype = out.dtype
+    if epilogue is None and not (dtype.is_float or (is_whole and dtype.is_integer)):
+        _refuse(f"a product of {a.dtype} cannot be stored as {dtype}; convert it in an epilogue")
+    if not (epilogue is None or callable(epilogue)):
+        _refuse(f"epilogue is a {type(epilogue).__name__}, not a function")
+    return dtype
+
+
+def _refuse(reason: str) -> Any:
+    raise TypeError(f"matmul: {reason}")
+
+
+def _by_row(scale: Any) -> Any:
+    """A vector of scales is one for each row."""
+    return scale[:, None] if isinstance(scale, cj.Array) and scale.ndim == 1 else scale
+
+
+def _broadcast(name: str, term: Any, shape: tuple[int, ...], finish: Callable[[cj.Array], cj.Array]) -> Any:
+    if term is None or isinstance(term, numbers.Real):
+        return term
+    if not isinstance(term, cj.Array):
+        _refuse(f"{name} is a {type(term).__name__}, not an array or a number")
+    try:
+        return finish(term.broadcast_to(shape))
+    except ValueError:
+        raise ValueError(
+            f"matmul: {name} has the shape {term.shape}, which does not broadcast to {shape}"
+        ) from None
+
+
+def _problem(a: cj.Array, b: cj.Array, out: cj.Array, terms: list[Any], function: Any, tf32: bool) -> Problem:
+    """`a`, `b` and the arrays among `terms` have the batch axes of `out`, and the terms its other two too."""
+    places = [place for place, term in enumerate(terms) if isinstance(term, cj.Array)]
+    a, b, *results = _merge_batches([a, b, out, *(terms[place] for place in places)])
+    if _is_column_major(results[0]):
+        a, b, results = b.mT, a.mT, [x.mT for x in results]
+    # Matrices that follow each other, against one b, are one tall matrix.
+    if b.ndim > 2 and b.steps[-3] == 0 and all(_can_merge(x, -3) for x in (a, *results)):
+        b = b[..., 0, :, :]
+        a, *results = (x.reshape(*x.shape[:-3], -1, x.shape[-1]) for x in (a, *results))
+    out, *arrays = results
+    by_place = dict(zip(places, arrays, strict=True))
+    *scales, bias = (_term(by_place.get(place, term)) for place, term in enumerate(terms))
+    return Problem(a, b, _with_plain_steps(out), Epilogue(tuple(filter(None, scales)), bias, function), tf32)
+
+
+def _merge_batches(arrays: list[cj.Array]) -> list[cj.Array]:
+    kept = tuple(0 if size == 1 else slice(None) for size in arrays[0].shape[:-2])
+    arrays = [x[kept] for x in arrays]
+    for axis in reversed(range(arrays[0].ndim - 3)):
+        if all(_can_merge(x, axis) for x in arrays):
+            arrays = [x.reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :]) for x in arrays]
+    return arrays
+
+
+def _can_merge(x: cj.Array, axis: int) -> bool:
+    return x.shape[axis + 1] == 1 or x.steps[axis] == x.shape[axis + 1] * x.steps[axis + 1]
+
+
+def _is_column_major(x: cj.Array) -> bool:
+    return min(x.shape[-2:]) > 1 and abs(x.steps[-2]) < abs(x.steps[-1])
+
+
+def _with_plain_steps(x: cj.Array) -> cj.Array:
+    """The stride of an axis of size 1 means nothing; this makes it that of a row-major matrix."""
+    *steps, down, across = x.steps
+    m, n = x.shape[-2:]
+    across = across if n > 1 else 1
+    return x.as_strided(x.shape, (*steps, down if m > 1 else n * abs(across), across))
+
+
+@cj.struct(frozen=True)
+class _Number:
+    """Stands in for an array of no axes."""
+
+    value: Any
+
+    def read_checked(self, position: tuple[()]) -> Any:
+        return self.value
+
+
+def _term(x: Any) -> Term | None:
+    if not isinstance(x, cj.Array):
+        return None if x is None else Term(_Number(x), ())
+    axes = tuple(axis for axis in range(-x.ndim, 0) if x.shape[axis] > 1 and x.steps[axis])
+    return Term(x[tuple(slice(None) if axis in axes else 0 for axis in range(-x.ndim, 0))], axes)
+
+
+@cj.kernel
+def _copy(source: cj.Tensor, out: cj.Tensor) -> None:
+    out[cj.position()] = source[cj.position()]

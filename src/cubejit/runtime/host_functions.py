@@ -1,0 +1,224 @@
+"""`@cj.host_function`: Python that allocates and launches, recorded once for each layout and replayed."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from cubejit.device import alarm, scope
+from cubejit.device.array import Array
+from cubejit.device.device import Device, HostDevice, dense_layout
+from cubejit.device.memory import ALIGNMENT, Memory
+from cubejit.device.tape import Int, Ref, Tape, peek
+from cubejit.errors import LaunchError
+from cubejit.ir import DType, dtypes
+from cubejit.runtime import aliasing, cache, catalog, dispatch, frameworks, staging
+from cubejit.runtime.arguments import Arguments
+from cubejit.runtime.constants import Constants
+from cubejit.runtime.grids import Grid
+from cubejit.runtime.interpreter import MISSED
+from cubejit.runtime.kernels import hidden_from_torch
+from cubejit.runtime.operands import Operand, OwnArray, find_operand
+from cubejit.runtime.parameters import WIDE_ACCESS
+from cubejit.runtime.replay import TAPES_KEPT, Replays
+from cubejit.runtime.trees import Call, together
+from cubejit.runtime.variants import Variant, holding, watcher
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def host_function(*, writes: str | Sequence[str] = ()) -> Callable[[_Function], _Function]:
+    """Makes a function that allocates and launches take any kind of array, and cost what its launches do.
+
+    It gets its arrays as `cj.Array`s, of which it may write those of the parameters named in `writes`. It
+    returns those, arrays from `cj.new_result`, other values, or a tuple of such. What it does must follow
+    from its arrays' layouts and its other arguments: for those it has met twice, it is not called again.
+    """
+
+    def decorate(function: _Function) -> _Function:
+        recorded = _Recorded(function, {writes} if isinstance(writes, str) else set(writes))
+        replays, inside, watching = recorded.replays, scope.current.get, watcher.get
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if inside():
+                return function(*args, **kwargs)
+            result = MISSED if watching() else replays.run(args, kwargs)
+            return hidden_from_torch(recorded.call)(args, kwargs) if result is MISSED else result
+
+        return cast(_Function, call)
+
+    return decorate
+
+
+def new_result(shape: int | Sequence[int], dtype: Any = dtypes.f32) -> Array:
+    """In a host function, an uninitialised array in C order that it can return as its caller's kind."""
+    call = scope.current.get()
+    if not isinstance(call, _Scope):
+        raise LaunchError("cj.new_result is for a function decorated with cj.host_function")
+    return call.new_result(*dense_layout(shape, dtype))
+
+
+class _Recorded:
+    def __init__(self, function: Callable[..., Any], writes: set[str]) -> None:
+        if unknown := writes - inspect.signature(function).parameters.keys():
+            raise TypeError(f"{function.__name__}() has no parameter {unknown.pop()!r} to write")
+        self._function = function
+        self._writes = writes
+        self._constants = Constants(4 * TAPES_KEPT)
+        self._met: cache.Recent[int, bool] = cache.Recent(4 * TAPES_KEPT)
+        self.replays = Replays()
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        tape = Tape()
+        alarm.record_poll(tape)
+        self._constants.pin(tape.constant(self._function))
+        tree = Call(self._function, tape.input(0, args), tape.input(1, kwargs))
+        for _, ref in tree.others:
+            self._constants.pin(ref)
+        operands, written = self._operands(tree)
+        device = dispatch.choose_device(tape, operands)
+        # Recording takes several times as long as running, so a layout that never returns is spared it.
+        layout = hash(tuple(tape.steps))
+        tape.replayable &= self._met.get(layout) is not None and not watcher.get()
+        self._met.put(layout, True)
+        with dispatch.placed(tape, device, operands, written) as (stream, addresses):
+            call = _Scope(tape, device, stream, operands)
+            arrays = [
+                call.lend(operand, addresses[place], place in written)
+                for place, operand in enumerate(operands)
+            ]
+            args, kwargs = tree.with_arrays(arrays)
+            with holding(scope.current, call), holding(watcher, call if tape.replayable else watcher.get()):
+                result = self._function(*args, **kwargs)
+            returned = call.finish(result)
+        self.replays.add(tape, returned)
+        return returned.value
+
+    def _operands(self, tree: Call) -> tuple[list[Operand], list[int]]:
+        """Checks the arrays, and pins all that the function can see of them."""
+        for operand in tree.operands:
+            operand.check()
+        operands = [staging.aligned(operand) for operand in tree.operands]
+        written = [place for place, parameter in enumerate(tree.parameters) if parameter in self._writes]
+        for operand in operands:
+            for number in (*operand.shape, *operand.strides, operand.address % WIDE_ACCESS):
+                int(number)
+        dispatch.check_writable(operands, written)
+        for first, second in itertools.combinations(operands, 2):
+            if aliasing.overlapping([first, second], [0]):
+                int(first.address - second.address)
+        return operands, written
+
+
+class _Launch(NamedTuple):
+    variant: Variant
+    counts: list[int]
+    words: list[Int]
+
+
+class _Scope:
+    """The scope of one call. While it is recorded, it also watches the launches."""
+
+    def __init__(self, tape: Tape, device: Device, stream: Int, operands: Sequence[Operand]) -> None:
+        self.device, self.stream = device, peek(stream)
+        self._tape, self._stream = tape, stream
+        self._model = _original(operands[0]) if operands else None
+        self._kind = type(self._model) if self._model else OwnArray
+        self._is_staged = bool(self._model and not self._model.device and not isinstance(device, HostDevice))
+        self._bases: dict[Memory, Int] = {}  # an address in each, on the tape
+        self._returnable: dict[int, tuple[Array, Callable[[], Ref]]] = {}  # by the array's id
+        self._launches: list[_Launch] = []
+
+    def lend(self, operand: Operand, address: Int, writable: bool) -> Array:
+        array = operand.as_array(
+            self.device, self._memory(operand.ref.value, address), peek(address), writable
+        )
+        self._returnable[id(array)] = array, lambda: _original(operand).ref
+        return array
+
+    def allocate(self, nbytes: int, zeroed: bool) -> tuple[Memory, int]:
+        made = self._new((nbytes + ALIGNMENT,), dtypes.u8, zeroed)
+        address = made.address + (ALIGNMENT - 1) & -ALIGNMENT
+        return self._memory(made.ref.value, address), peek(address)
+
+    def new_result(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        made = self._new(shape, dtype, zeroed=False)
+        int(made.address % WIDE_ACCESS)
+        array = self.lend(made, made.address, writable=True)
+        array.dtype = dtype  # NumPy and PyTorch hold some types, such as tf32, as others
+        if self._is_staged or not frameworks.allocates_itself(self._kind):
+            self._returnable[id(array)] = array, lambda: self._converted(made.ref)
+        return array
+
+    def spoil(self) -> None:
+        self._tape.replayable = False
+
+    def sees(self, tape: Tape, variant: Variant, grid: Grid, arguments: Arguments) -> bool:
+        addresses = []
+        for operand in (array.operand for array in arguments.arrays):
+            base = self._bases.get(operand.ref.value.memory) if isinstance(operand, OwnArray) else None
+            self._tape.replayable &= base is not None
+            addresses.append(0 if base is None else base + (peek(operand.address) - peek(base)))
+        words = [
+            peek(word) if getattr(word, "tape", None) is tape else word for word in arguments.words(addresses)
+        ]
+        self._launches.append(_Launch(variant, [*map(peek, variant.counts(grid))], words))
+        self._tape.replayable &= tape.replayable and variant.load().is_replayable and not grid.is_from_memory
+        return True
+
+    def finish(self, result: Any) -> Ref:
+        """Puts the launches, which have run, on the tape, and gives what the caller is to get."""
+        tape = self._tape
+        if tape.replayable:
+            issues = [
+                variant.load().prepare(tape, variant.program, counts, words, self._stream)
+                for variant, counts, words in self._launches
+            ]
+            tape.kept += (launch.variant for launch in self._launches)
+            tape.is_dry = True
+            for issue in issues:
+                issue()
+        return self._returned(result)
+
+    def _returned(self, result: Any) -> Ref:
+        if type(result) is tuple:
+            return self._tape.call(together, *map(self._returned, result))
+        if id(result) in self._returnable:
+            return self._returnable[id(result)][1]()
+        if not isinstance(result, int | float | str | DType | None):
+            raise TypeError(
+                "a host function returns its arguments, whole arrays from cj.new_result, numbers, strings, "
+                f"types or tuples of these, not {result!r:.80}"
+            )
+        return self._tape.constant(result)
+
+    def _converted(self, array: Ref) -> Ref:
+        assert self._model
+        if self._is_staged:
+            array = self._tape.call(catalog.device("cpu").array, array)
+        return self._tape.call(frameworks.convert, array, self._kind, self._model.ref)
+
+    def _new(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> Operand:
+        tape = self._tape if watcher.get() is self else Tape()  # a tuner's trials are no part of the call
+        allocate = frameworks.allocator(
+            OwnArray if self._is_staged else self._kind, self.device, shape, dtype, zeroed
+        )
+        made = find_operand("result", tape.call(allocate))
+        assert made
+        made.before_launch(peek(self._stream) if tape is not self._tape else self._stream, written=False)
+        return made
+
+    def _memory(self, owner: object, address: Int) -> Memory:
+        memory = self.device.borrow(owner, briefly=True)
+        memory.stream = self.stream
+        if not isinstance(address, int) and address.tape is self._tape:
+            self._bases[memory] = address
+        return memory
+
+
+def _original(operand: Operand) -> Operand:
+    return operand.original if isinstance(operand, staging.AlignedCopy) else operand

@@ -1,0 +1,104 @@
+"""`cj.host_function`: a replay does what the function would have done."""
+
+import numpy as np
+import pytest
+import torch
+
+import cubejit as cj
+
+REPEATS = 4  # the third is the first replay
+
+
+@cj.kernel
+def accumulate(x, total, times):
+    i = cj.ABSOLUTE_POS
+    total[i] += x[i] * times
+
+
+@cj.kernel
+def copy(x, out):
+    out[cj.ABSOLUTE_POS] = x[cj.ABSOLUTE_POS]
+
+
+def new_mirror_sum(calls):
+    @cj.host_function(writes="out")
+    def mirror_sum(x, times=1, out=None):
+        calls(x.shape)
+        total = x.device.zeros(len(x) + 1, x.dtype)[1:]
+        accumulate.over(len(x))(x, total, times)
+        accumulate.over(len(x))(x[::-1], total, times)
+        out = cj.new_result(x.shape, x.dtype) if out is None else out
+        copy.over(len(x))(total, out)
+        return out, len(x)
+
+    return mirror_sum
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch", "own"])
+def test_results_are_right_and_of_the_callers_kind(device, kind):
+    make = {"numpy": np.array, "torch": torch.tensor, "own": device.array}[kind]
+    mirror_sum, results = new_mirror_sum(len), []
+    for size, times in [(5, 1), (6, 1), (5, 2)] * REPEATS:
+        host = np.arange(size, dtype=np.float32) ** 2 + len(results)
+        x = make(host)
+        results.append((mirror_sum(x, times), (host + host[::-1]) * times))
+    for (result, size), expected in results:
+        assert (type(result), size) == (type(x), len(expected))
+        np.testing.assert_array_equal(result if kind == "numpy" else result.numpy(), expected)
+
+
+def test_out_is_returned_and_may_be_an_input(device):
+    mirror_sum = new_mirror_sum(len)
+    for step in range(2 * REPEATS):
+        x = torch.arange(4.0)
+        out = x if step % 2 else torch.zeros(4)
+        assert mirror_sum(x, out=out)[0] is out
+        assert (out.tolist(), out._version) == ([3] * 4, 1)
+
+
+def test_a_layout_met_twice_is_replayed(capsys):
+    mirror_sum, cpu = new_mirror_sum(print), cj.device("cpu")
+    for size in [3, 4] * REPEATS:
+        mirror_sum(cpu.zeros(size))
+    assert capsys.readouterr().out.split() == ["(3,)", "(4,)"] * 2
+
+
+def test_a_function_that_reads_elements_is_never_replayed(device):
+    @cj.host_function()
+    def first(x):
+        return int(x[0].numpy())
+
+    assert [first(device.array(np.array([n]))) for n in range(REPEATS)] == [*range(REPEATS)]
+
+
+def test_overlap_is_part_of_the_layout():
+    @cj.host_function()
+    def meet(a, b):
+        return a[:2].overlaps(b[2:])
+
+    x = np.zeros(64, np.complex128).view(np.float64)[::2]
+    for a, b, expected in [(8, 30, False), (8, 8, False), (8, 6, True)] * REPEATS:
+        assert meet(x[a : a + 4], x[b : b + 4]) == expected
+
+
+def test_host_functions_nest(device):
+    mirror_sum = new_mirror_sum(len)
+
+    @cj.host_function()
+    def twice(*arrays):
+        return mirror_sum(mirror_sum(arrays[0])[0])[0]
+
+    for n in range(REPEATS):
+        assert twice(np.full(3, n, np.float32)).tolist() == [4 * n] * 3
+
+
+def test_mistakes_are_refused():
+    x = np.zeros(4, np.float32)
+    with pytest.raises(cj.LaunchError, match="read-only"):
+        cj.host_function()(lambda out: copy.over(4)(out, out))(x)
+    with pytest.raises(TypeError, match="new_result"):
+        cj.host_function()(lambda x: x[1:])(x)
+    with pytest.raises(TypeError, match="'out'"):
+        cj.host_function(writes="out")(lambda x: x)
+    with pytest.raises(cj.LaunchError, match="host_function"):
+        cj.new_result(4)

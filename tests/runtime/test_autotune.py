@@ -1,0 +1,155 @@
+"""`cj.autotune`. A made-up clock decides the races, except in the one test on every device."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+import cubejit as cj
+from cubejit.runtime import tuning
+
+
+@cj.kernel
+def add_up(x, total, extra: cj.Const[int] = 0):
+    if len(x) > cj.ABSOLUTE_POS:
+        cj.atomic.add(total, 0, x[cj.ABSOLUTE_POS] + extra)
+
+
+def summer(configs, extra=lambda config: 0, **options):
+    @cj.autotune(configs, **options)
+    def total(x, out, note=None, *, config):
+        add_up[-(-len(x) // config), config](x, out, extra(config))
+        return config
+
+    return total
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBEJIT_CACHE_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def timed(monkeypatch):
+    """The configs that were timed. The one nearest 64 is the fastest."""
+    configs = []
+
+    def time_cold(work):
+        configs.append(work())
+        return 1 + abs(configs[-1] - 64)
+
+    monkeypatch.setattr(cj.device("cpu"), "time_cold", time_cold)
+    return configs
+
+
+def ones(n=200, dtype=np.float32):
+    return np.ones(n, dtype), np.zeros(1, dtype)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "torch", "own"])
+def test_trials_leave_the_arguments_alone(device, kind):
+    x, out = map({"numpy": np.array, "torch": torch.tensor, "own": device.array}[kind], ones())
+    assert summer([2048, 32, 64])(x, out) in (32, 64)
+    assert (out if kind == "numpy" else out.numpy()) == 200
+
+
+def test_the_fastest_wins_once_for_each_bucket(timed):
+    total = summer([32, 64, 128])
+    assert total(*ones(200)) == 64
+    assert set(timed) == {32, 64, 128}
+    for arguments, is_tuned in [
+        (ones(256), False),
+        (ones(129), False),
+        (ones(257), True),
+        (ones(200, int), True),
+    ]:
+        timed.clear()
+        assert (total(*arguments), bool(timed)) == (64, is_tuned)
+        assert arguments[1] == len(arguments[0])
+    assert total(*ones(), config=32) == 32
+
+
+@pytest.mark.parametrize("key", [lambda x, out, note: note > 4, ["note"]], ids=["function", "names"])
+def test_a_key_says_what_matters(timed, key):
+    total = summer([32, 64], key=key)
+    for size, note, is_tuned in [(10, 3, True), (900, 4, False), (10, 5, True), (10, 3, False)]:
+        timed.clear()
+        total(*ones(size), note)
+        assert bool(timed) == is_tuned
+
+
+def test_configs_may_depend_on_the_arguments_and_one_is_not_tuned(timed):
+    total = summer(lambda x, out: [len(x)] if len(x) % 2 else [len(x), 64])
+    assert [total(*ones(n)) for n in (101, 103, 101, 103)] == [101, 103, 101, 103]
+    assert not timed
+    assert total(*ones(102)) == 64
+
+
+def test_the_winner_is_kept_on_disk_until_its_code_changes(timed):
+    for extra, is_tuned in [(0, True), (0, False), (1, True), (1, False)]:
+        timed.clear()
+        x, out = ones()
+        assert summer([32, 64], lambda config: extra)(x, out) == 64
+        assert (bool(timed), out) == (is_tuned, 200 + 200 * extra)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_a_config_that_disagrees_is_an_error(timed, dtype):
+    x, out = ones(dtype=dtype)
+    with pytest.raises(cj.Error, match=r"configs 32 and 64 .* disagree: out differs"):
+        summer([32, 64], lambda config: config // 64)(x, out)
+    assert out == 0
+
+
+@pytest.mark.parametrize(
+    ("second", "agrees"), [([np.nan, 1.0001], True), ([1, 1], False), ([np.nan, np.inf], False)]
+)
+def test_returned_arrays_are_compared_too(second, agrees):
+    results = [np.array([np.nan, 1], np.float32), np.array(second, np.float32)]
+    tuned = cj.autotune([0, 1])(lambda config: results[config])
+    if agrees:
+        assert np.isnan(tuned()[0])
+    else:
+        with pytest.raises(cj.Error, match="the result differs"):
+            tuned()
+
+
+def test_if_no_config_fits_the_limit_is_named():
+    with pytest.raises(cj.LaunchError, match="at most 1024"):
+        summer([2048, 4096])(*ones())
+
+
+def test_threads_share_a_tuner(timed):
+    total = summer([32, 64])
+
+    def work(n):
+        x, out = ones(n)
+        return total(x, out), out[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(200, 204))) == [(64, n) for n in range(200, 204)]
+    assert timed.count(32) == 2
+
+
+def test_candidates_compile_at_the_same_time(timed, monkeypatch):
+    compiler, together = cj.device("cpu").compiler, threading.Barrier(2, timeout=20)
+    assemble = compiler.assemble
+
+    def assemble_with_another(source):
+        if source.program.name == "add_up":
+            together.wait()
+        return assemble(source)
+
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr(compiler, "assemble", assemble_with_another)
+    assert summer([61, 62], lambda config: 7)(*ones()) == 62
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_long_tuning_shows_progress_on_a_terminal(timed, is_terminal, monkeypatch, capsys):
+    monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
+    summer([32, 64])(*ones())
+    assert ("tuning total: timing 64" in capsys.readouterr().err) == is_terminal
