@@ -6,11 +6,12 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from timing import OURS, best_times, print_ratios
+from timing import OURS, best_times, duration, print_ratios
 
 import cubejit as cj
 
@@ -83,6 +84,23 @@ def warm_launches(make, peers):
     return {form: {OURS: times[form], **{peer: times[peer] for peer in peers}} for form in forms}
 
 
+def print_library_calls(place, dtype):
+    def plain(x, config=1):
+        pass
+
+    x, tuned = torch.ones(N, device=place), cj.autotune([1, 2])(plain)
+    times = best_times({OURS: lambda: tuned(x), "no tuner": lambda: plain(x)}, rounds=5)
+    print(f"A tuner's lookup adds {duration(times[OURS] - times['no tuner'])}")
+    rows = {}
+    for m, n, k in (
+        ((4, 4, 4), (1, 256, 256), (128, 128, 128)) if place == "cuda" else ((4, 4, 4), (1, 16, 16))
+    ):
+        a, b = (torch.ones(shape, dtype=dtype, device=place) for shape in ((m, k), (k, n)))
+        rivals = {OURS: partial(cj.ops.matmul, a, b), "torch.matmul": partial(torch.matmul, a, b)}
+        rows[f"{m} x {n} x {k}"] = best_times(rivals, rounds=5)
+    print_ratios(f"A warm ops.matmul on {place}, with its result's allocation", rows)
+
+
 def cold_times(place, program):
     """Seconds to the first result, the import included, and for each further kernel, with empty caches."""
     script = ["import time", ARRAYS[place]]
@@ -115,6 +133,7 @@ def on_cpu():
         "cj.Array": cj.device("cpu").array,
     }.items():
         print_ratios(f"A warm launch on the CPU, {name}", warm_launches(make, peers))
+    print_library_calls("cpu", torch.float32)
     print_cold("cpu", {OURS: CUBEJIT, "Numba": NUMBA})
 
 
@@ -140,6 +159,7 @@ def on_cuda():
     }
     for name, make in makers.items():
         print_ratios(f"A warm launch on CUDA, {name}", warm_launches(make, peers))
+    print_library_calls("cuda", torch.bfloat16)
     print_cold("cuda", {OURS: CUBEJIT, "Triton": TRITON})
 
 

@@ -4,6 +4,7 @@ import gc
 import os
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -233,3 +234,80 @@ def test_a_failure_that_nobody_saw_fails_the_process(tmp_path):
 def test_bench_uses_the_gpus_clock(gpu):
     short, long = (cj.bench(lambda n=n: torch.cuda._sleep(n * 1_000_000)) for n in (1, 8))
     assert long > 2 * short > 2e-4
+
+
+def test_a_replay_encodes_each_launchs_own_tensor_map(gpu):
+    if not gpu.target.has("tma"):
+        pytest.skip("this GPU has no copy engine")
+
+    @cj.kernel
+    def last_box(x, out):
+        source = cj.TensorMap.tiled(x, (4, 16))
+        tile, arrived = cj.shared_for(source), cj.Barrier(1)
+        if cj.UNIT_POS == 0:
+            arrived.arrive_and_expect_tx(source.box_bytes)
+            arrived.tma_load(source, tile, (x.shape[0] - 4, x.shape[1] - 16))
+        arrived.wait_parity(0)
+        out.flat[cj.UNIT_POS] = tile.flat[cj.UNIT_POS]
+
+    out = torch.empty(4, 16, device="cuda")
+    for rows, columns in ((4, 16), (9, 32), (7, 48), (3000, 1024), (5, 20)):
+        x = torch.randn(rows, columns, device="cuda")
+        last_box[1, 64](x, out)
+        assert torch.equal(out, x[-4:, -16:])
+    with pytest.raises(cj.LaunchError, match="argument x cannot have a tensor map"):
+        last_box[1, 64](torch.randn(8, 33, device="cuda"), out)
+
+
+@cj.autotune([64, 256])
+def add_to(x, total, config):
+    axpy[len(x) // config, config](1.0, x, total)
+
+
+@cj.host_function()
+def tripled(x):
+    total, result = x.device.zeros(len(x)), cj.new_result(len(x))
+    for _ in range(3):
+        add_to(x, total)
+    copy.over(len(x))(total, result)
+    return result
+
+
+@cj.kernel
+def copy(x, out):
+    out[cj.ABSOLUTE_POS] = x[cj.ABSOLUTE_POS]
+
+
+def test_a_host_function_follows_streams_and_graphs(gpu):
+    side = torch.cuda.Stream()
+    for _ in range(4):
+        x = late_ones(side)
+        with torch.cuda.stream(side):
+            assert tripled(x).sum().item() == 3 * N
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tripled(tripled(tripled(x)))
+        untuned = tripled(x[:256])
+    x.fill_(2)
+    graph.replay()
+    assert (result.sum().item(), untuned.sum().item()) == (54 * N, 6 * 256)
+
+
+@pytest.mark.parametrize("framework", ["cupy", "jax.numpy"])
+def test_a_host_function_returns_its_callers_kind(gpu, framework, monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    module = pytest.importorskip(framework)
+    for n in range(4):
+        x = module.full(N, n, "float32")
+        result = tripled(x)
+        assert (type(result), float(result.sum())) == (type(x), 3 * n * N)
+
+
+def test_the_tuner_sees_past_the_hosts_time(gpu):
+    @cj.autotune([200_000, 20_000])
+    def wait(x, config):
+        time.sleep(1e-3 if config == 20_000 else 0)
+        torch.cuda._sleep(config)
+        return config
+
+    assert wait(torch.ones(1, device="cuda")) == 20_000

@@ -65,11 +65,11 @@ class Array:
         return math.gcd(self.address, 16)
 
     def transpose(self, *axes: int | Sequence[int]) -> Array:
-        return self._viewed(self._view.transpose(*axes))  # type: ignore[arg-type]
+        return self._viewed(self._view.transpose(*axes))
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
         """A view; ValueError if the strides allow none."""
-        return self._viewed(self._view.reshape(*shape, copy=False))  # type: ignore[arg-type]
+        return self._viewed(self._view.reshape(*shape, copy=False))
 
     def broadcast_to(self, shape: Sequence[int]) -> Array:
         return self._viewed(np.broadcast_to(self._view, shape))

@@ -53,9 +53,10 @@ class Tree:
         return lambda arrays: join([rebuild(arrays) for rebuild in rebuilds])
 
     def _split(self, ref: Ref) -> tuple[dict[str, Ref], Callable[[list[Any]], Any]]:
-        kind, value = type(ref.value), ref.value
+        value = ref.value
+        kind: Any = type(value)
         if kind is list or issubclass(kind, tuple):
-            items = (ref.tape.call(tuple, ref) if kind is list else ref).items()
+            items = (ref if isinstance(value, tuple) else ref.tape.call(tuple, ref)).items()
             return {f"[{place}]": item for place, item in enumerate(items)}, getattr(kind, "_make", kind)
         if kind is dict and all(type(key) is str for key in value):
             named = keywords(ref)
@@ -86,7 +87,7 @@ class Call(Tree):
         super().__init__({name: self._as_ref(given) for name, given in self.bound.arguments.items()})
 
     def with_arrays(self, arrays: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        bound = inspect.BoundArguments(self.bound.signature, self.rebuilt(arrays))  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.bound.signature, self.rebuilt(arrays))
         return bound.args, bound.kwargs
 
     def _as_ref(self, given: Ref | tuple[Ref, ...] | dict[str, Ref]) -> Ref:
