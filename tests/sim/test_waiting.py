@@ -239,7 +239,7 @@ def test_planes_at_different_barriers():
             cj.sync_cube()
 
     meet[1, 64](np.array([1, 1]))
-    with pytest.raises(cj.DeadlockError, match="waits at another") as caught:
+    with pytest.raises(cj.DeadlockError, match="32 of 64 units") as caught:
         meet[1, 64](np.array([1, 0]))
     assert len(set(caught.value.lines)) == 2
 

@@ -17,7 +17,7 @@ Data = NDArray[Any]
 
 @dataclass(frozen=True)
 class Grid:
-    """A launch's units, numbered cube by cube. Each unit of an `Over` grid is a cube of its own."""
+    """A launch's units, numbered by cluster, then cube. Each unit of an `Over` grid is a cube of its own."""
 
     form: Cubes | Over
     counts: Sequence[int]
@@ -26,6 +26,17 @@ class Grid:
     @property
     def cube_units(self) -> int:
         return self.form.units if isinstance(self.form, Cubes) else 1
+
+    @property
+    def cluster_cubes(self) -> int:
+        return math.prod(self.form.cluster) if isinstance(self.form, Cubes) else 1
+
+    def cube_position(self, cubes: Data, axis: int) -> Data:
+        assert isinstance(self.form, Cubes)
+        sizes, (clusters, ranks) = self.form.cluster, np.divmod(cubes, self.cluster_cubes)
+        counts = [count // size for count, size in zip(self.counts, sizes, strict=True)]
+        corners: Data = _coordinate(clusters, counts, axis) * sizes[axis]
+        return corners + _coordinate(ranks, sizes, axis)
 
     def batches(self, cubes: int) -> Iterator["Batch"]:
         total = math.prod(self.counts)
@@ -36,11 +47,13 @@ class Grid:
         if isinstance(self.form, Over):
             return f"the unit at position {spell(np.unravel_index(unit, self.counts))}"
         cube, place = divmod(unit, self.cube_units)
-        return f"unit {_spell_xyz(place, self.form.dim)} of cube {_spell_xyz(cube, self.counts)}"
+        in_cube = [_coordinate(np.array([place]), self.form.dim, axis) for axis in range(3)]
+        in_grid = [self.cube_position(np.array([cube]), axis) for axis in range(3)]
+        return f"unit {_spell_xyz(in_cube, self.form.dim)} of cube {_spell_xyz(in_grid, self.counts)}"
 
 
 class Batch:
-    """Consecutive whole cubes."""
+    """Consecutive whole clusters."""
 
     def __init__(self, grid: Grid, first_cube: int, cubes: int) -> None:
         self.grid, self.first_cube, self.cubes = grid, first_cube, cubes
@@ -51,6 +64,16 @@ class Batch:
         # A compiler puts the units of an `Over` grid into planes too, so they cannot wait for each other.
         self.lane = (self.place if isinstance(grid.form, Cubes) else self.units) % grid.plane_dim
         self.plane = np.cumsum(self.lane == 0) - 1
+
+    def are_whole(self, groups: NDArray[np.intp], units: Units) -> NDArray[np.bool_]:
+        """For each of `units`, whether all of its group is among them. `groups` has each unit's."""
+        own = groups[units]
+        whole: NDArray[np.bool_] = np.bincount(own)[own] == np.bincount(groups)[own]
+        return whole
+
+    def in_cluster(self, units: Any, ranks: Any) -> Any:
+        """The cubes with these ranks in the units' clusters."""
+        return self.cube[units] - self.cube[units] % self.grid.cluster_cubes + ranks
 
     def describe(self, unit: Any) -> str:
         return self.grid.describe(self.first_unit + int(unit))
@@ -64,7 +87,7 @@ class Batch:
             return _coordinate(units + self.first_unit, counts[::-1], form.rank - 1 - axis)
         if op.code is ops.UNIT_POS:
             return _coordinate(self.place[units], form.dim, axis)
-        return _coordinate(self.cube[units] + self.first_cube, counts, axis)
+        return self.grid.cube_position(self.cube[units] + self.first_cube, axis)
 
 
 def spread(data: Data, units: Units) -> Data:
@@ -82,6 +105,13 @@ def run_starts(labels: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(np.concatenate(([True], labels[1:] != labels[:-1])))
 
 
+def split(units: Units, labels: NDArray[Any]) -> Iterator[tuple[Any, Units]]:
+    """Each distinct label, with the units that have it."""
+    by_label = np.argsort(labels, kind="stable")
+    starts = run_starts(labels[by_label])
+    return zip(labels[by_label[starts]].tolist(), np.split(units[by_label], starts[1:]), strict=True)
+
+
 def spell(coordinates: Sequence[Any]) -> str:
     numbers = tuple(map(int, coordinates))
     return str(numbers[0] if len(numbers) == 1 else numbers)
@@ -91,6 +121,6 @@ def _coordinate(flat: Data, extents: Sequence[int], axis: int) -> Data:
     return flat // math.prod(extents[:axis]) % extents[axis] if extents[axis] > 1 else np.zeros(1, np.int64)
 
 
-def _spell_xyz(flat: int, extents: Sequence[int]) -> str:
+def _spell_xyz(coordinates: Sequence[Data], extents: Sequence[int]) -> str:
     rank = 3 if extents[2] > 1 else 2 if extents[1] > 1 else 1
-    return spell(np.unravel_index(flat, extents[:rank], order="F"))
+    return spell([coordinate[0] for coordinate in coordinates[:rank]])

@@ -9,10 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.ir import Op, Program, Region, Value, ops
+from cubejit.ir import Op, Program, Region, Value, instructions, ops
 
-# Units may have to wait for others at these, so each starts a block, to be tried again from there.
-WAITS = frozenset({ops.SYNC_CUBE})
+_WAITING = frozenset({instructions.BARRIER_WAIT, instructions.SYNC_NAMED, instructions.SYNC_CLUSTER})
+
+
+def may_wait(op: Op) -> bool:
+    """Whether units may have to wait for others here. Such an operation starts a block, to be tried again."""
+    if op.code is ops.INSTRUCTION:
+        return op.attr.instruction in _WAITING or op.attr.instruction.group == "warpgroup"
+    return op.code is ops.SYNC_CUBE
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,7 @@ class Block:
     ops: list[Op] = field(default_factory=list)
     condition: Value | None = None  # chooses between two edges: the first where it is true
     edges: list[Edge] = field(default_factory=list)  # none at the end of the program
+    is_end: bool = False  # whether a unit that comes here has nothing left to do
     exports: list[Value] = field(default_factory=list)  # what other blocks use
     expiring: list[list[Value]] = field(default_factory=list)  # for each op: what nothing after it uses
 
@@ -67,7 +74,7 @@ class Flow:
             elif op.regions:
                 self._add_control(op)
             elif op.code not in ops.TERMINATORS:
-                if op.code in WAITS:
+                if may_wait(op):
                     self._enter()
                 if op.code is ops.ATOMIC and op.results:
                     self.polling.update(self._loops)
@@ -109,6 +116,7 @@ class Flow:
     def _find_lifetimes(self) -> None:
         used_later: set[Value] = set()
         for block in reversed(self.blocks):
+            block.is_end = not block.ops and all(edge.target.is_end for edge in block.edges)
             block.exports = [value for op in block.ops for value in op.results if value in used_later]
             live = {*block.exports, *block.uses_at_end()}
             for op in reversed(block.ops):

@@ -47,7 +47,7 @@ class Simulator(HostDevice):
     def __init__(self, arch: int = 90, *, passes: Passes | None = None, fallbacks: bool = False) -> None:
         native = frozenset(() if fallbacks else "*")
         gpu = cuda_target(arch, backend="sim")
-        target = dataclasses.replace(gpu, native=native, features=gpu.features | {"always_checked"})
+        target = dataclasses.replace(gpu, native=native, features=gpu.features - {"ptx"} | {"always_checked"})
         super().__init__(target.name, _Compiler(target, passes))
         self._allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
         self._traffic: Traffic | None = None

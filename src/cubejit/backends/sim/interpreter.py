@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.backends.sim import planes
+from cubejit.backends.sim import accesses, planes
 from cubejit.backends.sim.batch import Batch, Data, Units, choose, spread
-from cubejit.backends.sim.blocks import WAITS, Block, Edge, Flow, uniform
+from cubejit.backends.sim.blocks import Block, Edge, Flow, may_wait, uniform
+from cubejit.backends.sim.instructions import Instructions
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import Ordering
 from cubejit.backends.sim.scheduler import Scheduler, Watchdog
 from cubejit.device import reports
 from cubejit.errors import DeadlockError, KernelError
-from cubejit.ir import Op, Opcode, Value, ops
+from cubejit.ir import Op, Opcode, Program, Value, ops
 
 # A loop lets other planes have a turn after this many trips, or after each one if it may be polling.
 _TRIPS_PER_TURN = 256
@@ -36,20 +36,22 @@ class _Frame(dict[Value, Data]):
 class Interpreter:
     def __init__(
         self,
+        program: Program,
         flow: Flow,
         given: dict[Value, Data],
         memory: Memory,
-        order: Ordering,
         failures: list[KernelError],
     ) -> None:
         """`given` has the constants and parameters. The first failed check goes into `failures`."""
-        self._flow = flow
+        self._flow, order = flow, memory.order
+        self._special = special = Instructions(program, memory)
         self._batch: Batch = order.batch
         self._registers = dict(given)
         self._scheduler = Scheduler(self._batch)
-        self._watchdog = Watchdog(self._registers, memory.digest)
+        self._watchdog = Watchdog(self._registers, lambda: memory.digest() + special.digest())
         self._trips = 0
         self._yielded: list[tuple[Op, Units]] = []  # the loops that gave up their turn in this round
+        self._waiting: list[tuple[Op, Units]] = []  # likewise, the operations that were not ready
         positions = (ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT)
         self._handlers: dict[Opcode, Callable[..., Any]] = {
             **dict.fromkeys(positions, self._batch.position),
@@ -58,9 +60,9 @@ class Interpreter:
             ops.EXTRACT: lambda op, units, vector: vector[op.attr] if op.args[0].lanes > 1 else vector,
             ops.DECLARE: lambda op, units: memory.declare(op.attr, units),
             ops.FREE: lambda op, units: memory.free(op.attr, units),
-            ops.LOAD: partial(_where_allowed, memory.load),
-            ops.STORE: partial(_where_allowed, memory.store),
-            ops.ATOMIC: partial(_where_allowed, memory.atomic),
+            ops.LOAD: partial(_where_allowed, partial(accesses.load, memory)),
+            ops.STORE: partial(_where_allowed, partial(accesses.store, memory)),
+            ops.ATOMIC: partial(_where_allowed, partial(accesses.atomic, memory)),
             ops.FENCE: lambda op, units: memory.signals.fence(op.attr, units),
             ops.SYNC_CUBE: lambda op, units: order.sync_cube(units),
             ops.SYNC_PLANE: lambda op, units: order.sync_plane(units),
@@ -70,6 +72,7 @@ class Interpreter:
             ops.PLANE_SCAN: partial(planes.scan, self._batch),
             ops.CHECK: partial(_check, failures, self._batch),
             ops.PRINT: _print,
+            ops.INSTRUCTION: special.execute,
         }
 
     def run(self) -> None:
@@ -78,22 +81,20 @@ class Interpreter:
         while True:
             while scheduler.running:
                 self._run_block(*scheduler.take())
+            self._special.end_round()
             if not scheduler.parked:
+                self._special.finish()
                 return
             if self._watchdog.is_stuck(scheduler.parked):
                 raise self._deadlock()
             scheduler.start_round()
-            self._trips, self._yielded = 0, []
+            self._trips, self._yielded, self._waiting = 0, [], []
 
     def _run_block(self, block: Block, units: Units) -> None:
         self._watchdog.ran.add(block)
-        if _waits(block) and not (ready := self._has_whole_cube(units)).all():
-            self._scheduler.send(units[~ready], block)
-            self._scheduler.park(units[~ready])
-            if not len(units := units[ready]):
-                return
-        frame = _Frame()
-        frame.registers, frame.units = self._registers, None if len(units) == self._batch.size else units
+        if block.ops and may_wait(block.ops[0]) and not len(units := self._admit(block, units)):
+            return
+        frame = self._frame(units)
         for op, expiring in zip(block.ops, block.expiring, strict=True):
             operands = [frame[value] for value in op.args]
             if not (meaning := op.code.meaning):
@@ -102,7 +103,9 @@ class Interpreter:
                 result = meaning(*operands, op.args[0].dtype, op.result.dtype)
             else:
                 result = meaning(*operands)
-            if op.results:
+            if op.code is ops.INSTRUCTION:
+                frame.update(zip(op.results, result or (), strict=True))
+            elif op.results:
                 frame[op.results[0]] = result
             for value in expiring:
                 del frame[value]
@@ -110,8 +113,26 @@ class Interpreter:
             self._assign(value, units, frame[value])
         self._leave(block, units, frame)
 
+    def _frame(self, units: Units) -> _Frame:
+        frame = _Frame()
+        frame.registers, frame.units = self._registers, None if len(units) == self._batch.size else units
+        return frame
+
+    def _admit(self, block: Block, units: Units) -> Units:
+        """Parks the planes in which some unit has to wait, and gives the other units."""
+        op, frame, plane = block.ops[0], self._frame(units), self._batch.plane
+        ready = self._special.are_ready(op, units, *(frame[value] for value in op.args))
+        if ready.all():
+            return units
+        self._waiting.append((op, units[~ready]))
+        waits = np.isin(plane[units], plane[units[~ready]])
+        self._scheduler.send(units[waits], block)
+        self._scheduler.park(units[waits])
+        return units[~waits]
+
     def _leave(self, block: Block, units: Units, frame: _Frame) -> None:
-        edges = block.edges
+        if not (edges := block.edges):
+            self._special.end_units(units)
         if block.condition:
             taken = frame[block.condition]
             count = np.count_nonzero(taken)
@@ -126,6 +147,9 @@ class Interpreter:
             self._follow(edge, units, [frame[value] for value in edge.values])
 
     def _follow(self, edge: Edge, units: Units, values: list[Data]) -> None:
+        if edge.target.is_end:
+            self._special.end_units(units)
+            return
         for receiver, data in zip(edge.receivers, values, strict=True):
             self._assign(receiver, units, data)
         self._scheduler.send(units, edge.target)
@@ -149,29 +173,20 @@ class Interpreter:
         self._registers[value] = held = spread(held, self._batch.units)
         held[..., units] = data
 
-    def _has_whole_cube(self, units: Units) -> Data:
-        cubes = self._batch.cube[units]
-        return np.take(np.bincount(cubes) == self._batch.grid.cube_units, cubes)
-
     def _deadlock(self) -> DeadlockError:
-        """Blames first a barrier in a cube where nothing runs, since others may wait for that cube."""
-        batch, parked = self._batch, self._scheduler.parked
-        is_looping = np.zeros(batch.cubes, bool)
-        for _, units in self._yielded:
-            is_looping[batch.cube[units]] = True
-        barriers = sorted(filter(_waits, parked), key=lambda block: block.number)
-        for barrier in barriers:
-            cubes = batch.cube[parked[barrier]]
-            if len(halted := cubes[~is_looping[cubes]]):
-                missing = np.setdiff1d(batch.units[batch.cube == halted[0]], parked[barrier])
-                others = [block.ops[0].line for block in barriers if missing[0] in parked[block]]
-                size, why = batch.grid.cube_units, ", as it waits at another" if others else ""
-                return DeadlockError(
-                    f"Deadlock: {size - len(missing)} of {size} units wait at a cj.sync_cube() that"
-                    f" {batch.describe(missing[0])} never reaches{why}. All must reach the same one.",
-                    barrier.ops[0].line,
-                    *others,
-                )
+        """Blames first the waits of a cluster in which nothing runs, since others may wait for that one."""
+        batch = self._batch
+        cluster = batch.cube // batch.grid.cluster_cubes
+        looping = {number for _, units in self._yielded for number in cluster[units].tolist()}
+        if halted := {number for _, units in self._waiting for number in cluster[units].tolist()} - looping:
+            reasons = {}
+            for op, waiting in self._waiting:
+                if len(units := waiting[cluster[waiting] == min(halted)]):
+                    operands = map(self._frame(units).__getitem__, op.args)
+                    reasons[op] = self._special.explain(op, units, *operands)
+            return DeadlockError(
+                "Deadlock: " + "\nAlso, ".join(reasons.values()), *(op.line for op in reasons)
+            )
         loop, units = min(self._yielded, key=lambda entry: entry[1][0])
         return DeadlockError(
             f"Deadlock: {batch.describe(units[0])} can never leave this loop, as nothing that can still run"
@@ -179,10 +194,6 @@ class Interpreter:
             " cube, but not for a lane of its own plane.",
             loop.line,
         )
-
-
-def _waits(block: Block) -> bool:
-    return bool(block.ops) and block.ops[0].code in WAITS
 
 
 def _where_allowed(

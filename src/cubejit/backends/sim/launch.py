@@ -60,7 +60,7 @@ class Simulation:
             try:
                 for batch in grid.batches(cubes):
                     memory.begin(batch)
-                    Interpreter(self._flow, given, memory, order, failures).run()
+                    Interpreter(self._program, self._flow, given, memory, failures).run()
             except KernelError as error:  # a check that failed earlier is the likelier cause
                 failures.append(error)
         if failures:
@@ -79,7 +79,8 @@ class Simulation:
         cubes = min(_BATCH_UNITS // grid.cube_units, _BATCH_BYTES // cube_bytes)
         cubes = 1 << max(0, cubes.bit_length() - 1)
         # Cubes that a GPU would hold at once may wait for each other.
-        return max(cubes, self._target.processors) if self._flow.polling else cubes
+        cubes = max(cubes, self._target.processors) if self._flow.polling else cubes
+        return cubes + -cubes % grid.cluster_cubes
 
 
 def _variable_name(declaration: Op) -> str:

@@ -19,7 +19,7 @@ class Layout:
     def __init__(
         self, buffer: Buffer, name: str, address: int, shape: Sequence[int], strides: Sequence[int]
     ) -> None:
-        self.buffer, self.address, self.shape, self._strides = buffer, address, tuple(shape), strides
+        self.buffer, self.address, self.shape, self.strides = buffer, address, tuple(shape), strides
         self.name = name
         reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
         self.least = sum(reach for reach in reaches if reach < 0)
@@ -47,11 +47,15 @@ class Layout:
             return int(found.argmin())
         return None
 
+    def place_at(self, byte: int) -> int:
+        """Of the element that holds a byte of the memory space, or of the first if that lies before it."""
+        return max(0, byte - self.start) // self.buffer.dtype.size
+
     def describe(self, place: int) -> str:
         """An element as the user would index it."""
         index = [0] * len(self.shape)
         for step, axis in reversed(self._axes):
             steps = min(place // step, self.shape[axis] - 1)
             place -= steps * step
-            index[axis] = steps if self._strides[axis] > 0 else self.shape[axis] - 1 - steps
+            index[axis] = steps if self.strides[axis] > 0 else self.shape[axis] - 1 - steps
         return f"{self.name}[{spell(index).strip('()') or '()'}]"

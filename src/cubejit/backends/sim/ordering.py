@@ -1,7 +1,8 @@
 """Which accesses happen before which.
 
 Every memory operation that runs takes a new range of the clock, and each unit's part in it is a *stamp*: the
-start of that range plus the unit's place in its batch. Stamp 0 stands for no access.
+start of that range plus the unit's place in its batch. Stamp 0 stands for no access. The last
+place of a range is the copy engine's, whose accesses are ordered by nothing but the graph.
 
 Program order, `sync_cube` and the `sync_plane` of a whole plane are times in arrays. All other ordering is a
 graph of `Knowledge`, which is searched only for the pairs of accesses that those arrays leave unordered.
@@ -14,17 +15,27 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cubejit.backends.sim.batch import Batch, Grid, Units, run_starts
-from cubejit.ir import Op
+from cubejit.backends.sim.batch import Batch, Grid, Units, split
+from cubejit.backends.sim.layout import Layout
+from cubejit.errors import Line
 
 Stamps = NDArray[np.int64]
 # Accesses by their origin. A cube, a plane and a unit go by the number of their first unit in the grid.
 Origin = tuple[Literal["cube", "plane", "unit", "stamp"], int]
+
+
+class Event(NamedTuple):
+    """What a range of the clock was taken for."""
+
+    line: Line
+    layout: Layout
+    verb: str
+    asynchronous: bool = False  # whether it goes through the hardware's asynchronous proxy
 
 
 @dataclass(eq=False, slots=True)
@@ -34,6 +45,7 @@ class Knowledge:
     time: int  # no time here or in a parent is later
     covers: tuple[tuple[Origin, int], ...] = ()
     parents: tuple[Knowledge, ...] = field(default=(), repr=False)
+    publishes: bool = True  # if not, it tells that ordinary writes are over, but does not show their values
 
     def __lt__(self, other: Knowledge) -> bool:
         return self.time > other.time  # a heap gives the latest first
@@ -48,10 +60,20 @@ def join(parts: Iterable[Knowledge | None]) -> Knowledge | None:
     return distinct[0] if distinct else None
 
 
+def of_stamps(stamps: Iterable[int]) -> Knowledge:
+    covers: Any = tuple((("stamp", stamp), stamp + 1) for stamp in stamps)
+    return Knowledge(max((time for _, time in covers), default=0), covers)
+
+
+def unpublished(knowledge: Knowledge) -> Knowledge:
+    return Knowledge(knowledge.time, parents=(knowledge,), publishes=False)
+
+
 class _Search:
     """Reads a piece of knowledge from the latest back, only as far as the questions need."""
 
-    def __init__(self, root: Knowledge) -> None:
+    def __init__(self, root: Knowledge, for_values: bool) -> None:
+        self._for_values = for_values
         self._frontier, self._seen = [root], {root}
         self._times: dict[Origin, int] = {}
 
@@ -61,6 +83,8 @@ class _Search:
             if not frontier or frontier[0].time <= stamp:
                 return False
             node = heapq.heappop(frontier)
+            if self._for_values and not node.publishes:
+                continue
             for origin, time in node.covers:
                 times[origin] = max(time, times.get(origin, 0))
             for parent in node.parents:
@@ -77,9 +101,9 @@ class Ordering:
 
     def __init__(self, grid: Grid, batch_size: int) -> None:
         self._grid = grid
-        self.step = 1 << (batch_size - 1).bit_length()
+        self.step = 1 << batch_size.bit_length()
         self.clock = self.step
-        self._ops: list[Op] = []
+        self._events: list[Event | None] = []
         self._batch_starts: list[int] = []
         self._first_units: list[int] = []
         self._search = lru_cache(maxsize=256)(_Search)
@@ -88,6 +112,8 @@ class Ordering:
         self.batch = batch
         self._batch_starts.append(self.clock)
         self._first_units.append(batch.first_unit)
+        # By the place in a stamp, of which any past the batch is no unit's.
+        self._cube, self._plane = np.append(batch.cube, -1), np.append(batch.plane, -1)
         self.settled = 0  # when every cube last passed a barrier together
         # For each unit:
         self.cube_sync = np.zeros(batch.size, np.int64)
@@ -95,14 +121,26 @@ class Ordering:
         self.learnt: NDArray[Any] = np.full(batch.size, None)
         self._planes_synced = self._anything_learnt = False
 
-    def stamp(self, op: Op, units: Units) -> Stamps:
+    def stamp(self, event: Event, units: Any) -> Any:
         """Notes that these units access memory now."""
-        self._ops.append(op)
-        self.clock += self.step
-        return units + (self.clock - self.step)
+        return units + self.tick(event)
 
-    def op_of(self, stamp: int) -> Op:
-        return self._ops[stamp // self.step - 1]
+    def tick(self, event: Event | None = None) -> int:
+        """Takes a range of the clock, and gives its start."""
+        self._events.append(event)
+        self.clock += self.step
+        return self.clock - self.step
+
+    def engine_stamp(self, event: Event) -> int:
+        return int(self.stamp(event, self.step - 1))
+
+    def is_engine(self, stamp: int) -> bool:
+        return stamp % self.step == self.step - 1
+
+    def event_of(self, stamp: int) -> Event:
+        event = self._events[stamp // self.step - 1]
+        assert event is not None
+        return event
 
     def unit_of(self, stamp: int) -> int:
         """The number in the grid of the unit that made an access."""
@@ -112,8 +150,9 @@ class Ordering:
         """The places in their batch of the units that made these accesses."""
         return stamps & (self.step - 1)
 
-    def same_cube(self, stamps: Stamps, units: Units) -> NDArray[np.bool_]:
-        cube = self.batch.cube
+    def same_cubes(self, stamps: Stamps, units: Units, cubes: int = 1) -> NDArray[np.bool_]:
+        """Where an access was made in the same run of `cubes` cubes as a unit is in."""
+        cube = self._cube // cubes if cubes > 1 else self._cube
         same: NDArray[np.bool_] = cube.take(self.maker(stamps), mode="clip") == cube[units]
         return same & (stamps >= self._batch_starts[-1])
 
@@ -126,26 +165,30 @@ class Ordering:
         makers = self.maker(stamps)
         before: NDArray[np.bool_] = (makers == units) | (stamps < self.cube_sync[units])
         if self._planes_synced:
-            plane = self.batch.plane
+            plane = self._plane
             before |= (plane.take(makers, mode="clip") == plane[units]) & (stamps < self.plane_sync[units])
-        before &= self.same_cube(stamps, units)
+        before &= self.same_cubes(stamps, units)
         before |= stamps == 0
         return before
 
-    def before(self, stamps: Stamps, units: Units) -> NDArray[np.bool_]:
-        """Where anything puts an access before all that a unit does next."""
+    def before(self, stamps: Stamps, units: Units, for_values: bool = False) -> NDArray[np.bool_]:
+        """Where anything puts an access before all that a unit does next. A reader asks `for_values`."""
         before = self.plainly_before(stamps, units)
-        if self._anything_learnt:
-            open_pairs = np.flatnonzero(~before)
-            pairs = list(zip(self.learnt[units[open_pairs]], stamps[open_pairs].tolist(), strict=True))
-            answers = {pair: self._knows(*pair) for pair in dict.fromkeys(pairs)}
-            before[open_pairs] = [answers[pair] for pair in pairs]
+        if self._anything_learnt and len(unsure := np.flatnonzero(~before)):
+            stamps, units = stamps[unsure], units[unsure]
+            starts = np.flatnonzero(np.diff(stamps, prepend=0) | np.diff(units, prepend=0))
+            pairs = list(zip(self.learnt[units[starts]], stamps[starts].tolist(), strict=True))
+            answers = {pair: self.knows(*pair, for_values) for pair in dict.fromkeys(pairs)}
+            before[unsure] = np.repeat([answers[pair] for pair in pairs], np.diff(starts, append=len(unsure)))
         return before
 
-    def _knows(self, knowledge: Knowledge | None, stamp: int) -> bool:
+    def knows(self, knowledge: Knowledge | None, stamp: int, for_values: bool = False) -> bool:
         if not knowledge:
             return False
-        return self._search(knowledge).finds(stamp, (("stamp", stamp), *self._origins(self.unit_of(stamp))))
+        if self.is_engine(stamp):
+            return self._search(knowledge, False).finds(stamp, (("stamp", stamp),))
+        origins: tuple[Origin, ...] = (("stamp", stamp), *self._origins(self.unit_of(stamp)))
+        return self._search(knowledge, for_values).finds(stamp, origins)
 
     def _origins(self, unit: int) -> tuple[Origin, Origin, Origin]:
         place = unit % self._grid.cube_units
@@ -158,28 +201,37 @@ class Ordering:
             self.settled = self.clock
         self._pool(units, self.batch.cube)
 
+    def sync_cluster(self, units: Units) -> None:
+        """Orders the accesses of one whole cluster."""
+        self.sync_cube(units)
+        self.teach(units, self.past_of(units[:: self._grid.cube_units]))
+
     def sync_plane(self, units: Units) -> None:
         """Orders the accesses of those units of each plane that are here."""
-        planes = self.batch.plane[units]
-        is_whole = np.bincount(planes)[planes] == np.bincount(self.batch.plane)[planes]
+        is_whole = self.batch.are_whole(self.batch.plane, units)
         self.plane_sync[units[is_whole]] = self.clock
         self._planes_synced = True
         self._pool(units, self.batch.plane)
-        if not is_whole.all():
-            for part in np.split(units[~is_whole], run_starts(planes[~is_whole])[1:]):
-                numbers = (part + self.batch.first_unit).tolist()
-                covers: Any = tuple((("unit", number), self.clock) for number in numbers)
-                known = self.learnt[part[0]]
-                self.learnt[part] = Knowledge(self.clock, covers, (known,) if known else ())
+        if len(parts := units[~is_whole]):
+            for _, part in split(parts, self.batch.plane[parts]):
+                self.learnt[part] = self.past_of(part)
             self._anything_learnt = True
 
     def _pool(self, units: Units, groups: NDArray[np.intp]) -> None:
         if self._anything_learnt:
-            for group in np.split(units, run_starts(groups[units])[1:]):
+            for _, group in split(units, groups[units]):
                 self.learnt[group] = join(self.learnt[group])
 
+    def past_of(self, units: Units) -> Knowledge:
+        """All that some units know to be over, for others to learn."""
+        covers: dict[Origin, int] = {}
+        for unit, moment in zip((units + self.batch.first_unit).tolist(), self.moments(units), strict=True):
+            covers.update(zip(self._origins(unit), moment[:3], strict=True))
+        parents = tuple(filter(None, dict.fromkeys(self.learnt[units])))
+        return Knowledge(self.clock, tuple(covers.items()), parents)
+
     def past(self, unit: int, moment: Moment | None = None) -> Knowledge:
-        """All that a unit knows to be over, for others to learn: now, or as it was at a moment."""
+        """Likewise for one unit: now, or as it was at a moment."""
         time, plane_sync, cube_sync, learnt = moment or self.moments(np.array([unit]))[0]
         origins = self._origins(self.batch.first_unit + unit)
         covers = tuple(zip(origins, (time, plane_sync, cube_sync), strict=True))
@@ -192,6 +244,13 @@ class Ordering:
     def learn(self, unit: int, knowledge: Knowledge | None) -> None:
         if knowledge:
             self.learnt[unit] = join((self.learnt[unit], knowledge))
+            self._anything_learnt = True
+
+    def teach(self, units: Units, knowledge: Knowledge | None) -> None:
+        """Units that knew the same go on sharing one object, and so one search."""
+        if knowledge:
+            merged = {known: join((known, knowledge)) for known in dict.fromkeys(self.learnt[units])}
+            self.learnt[units] = [merged[known] for known in self.learnt[units]]
             self._anything_learnt = True
 
 

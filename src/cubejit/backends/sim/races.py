@@ -1,5 +1,6 @@
 """Finding an earlier access that a new one races with."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +10,17 @@ from cubejit.backends.sim.batch import Units
 from cubejit.backends.sim.ordering import Ordering, Stamps
 
 Cells = NDArray[np.intp]
+Mask = NDArray[np.bool_]
 
 
 class Kind(NamedTuple):
     writes: bool
     atomic: bool = False
-    cube_only: bool = False  # an atomic on global memory whose scope is one cube
+    cubes: int = 0  # that the scope of an atomic on global memory spans; 0 for all
+
+    def conflicts_with(self, other: "Kind") -> bool:
+        always_atomic = self.atomic and other.atomic and not (self.cubes or other.cubes)
+        return (self.writes or other.writes) and not always_atomic
 
 
 READ, WRITE = Kind(writes=False), Kind(writes=True)
@@ -34,10 +40,10 @@ class _Accesses:
 
     def __init__(self, cells: int) -> None:
         self.stamps: list[NDArray[np.integer]] = [np.zeros(cells, np.uint32)]
-        self.latest = 0
+        self.latest: float = 0  # after which a barrier orders them all
 
     def add(self, cells: Cells, units: Units, stamps: Stamps, order: Ordering) -> None:
-        self.latest = order.clock
+        self.latest = math.inf if order.is_engine(int(stamps[0])) else max(self.latest, order.clock)
         if order.clock >> 32:
             self.stamps = [side.astype(np.int64, copy=False) for side in self.stamps]
         lowest = self.stamps[0]
@@ -65,42 +71,30 @@ class History:
         self._cells, self._order, self._within_cube = cells, order, within_cube
         self._accesses: dict[Kind, _Accesses] = {}
 
-    def record(
-        self,
-        kind: Kind,
-        cells: Cells,
-        units: Units,
-        stamps: Stamps,
-        unchanged: NDArray[np.bool_] | None = None,
-    ) -> Race | None:
-        """Adds accesses. `unchanged` tells which plain writes store the value that is there already."""
-        for other, accesses in self._accesses.items():
-            if self._within_cube and accesses.latest <= self._order.settled:
-                continue
-            harmless = unchanged if other == WRITE else None
-            if race := self._check(kind, other, cells, units, harmless):
-                return race
+    def add(self, kind: Kind, cells: Cells, units: Units, stamps: Stamps) -> None:
         if kind not in self._accesses:
             self._accesses[kind] = _Accesses(self._cells)
         self._accesses[kind].add(cells, units, stamps, self._order)
-        return self._check(kind, kind, cells, units, None) if kind.cube_only else None
 
-    def _check(
-        self, kind: Kind, other: Kind, cells: Cells, units: Units, harmless: NDArray[np.bool_] | None
-    ) -> Race | None:
-        both_atomic = kind.atomic and other.atomic
-        if not (kind.writes or other.writes) or (both_atomic and not (kind.cube_only or other.cube_only)):
-            return None
-        for side in self._accesses[other].stamps:
-            earlier = side[cells].astype(np.int64)
-            ordered = self._order.before(earlier, units)
-            if kind == WRITE:  # whatever races with those from now on also races with this
-                side[cells[ordered]] = 0
-            if both_atomic:
-                ordered |= self._order.same_cube(earlier, units)
-            if harmless is not None:
-                ordered |= harmless
-            if not ordered.all():
-                item = int(ordered.argmin())
-                return Race(item, int(earlier[item]))
+    def find_race(self, kind: Kind, cells: Cells, units: Units, unchanged: Mask | None) -> Race | None:
+        """`unchanged` tells which plain writes store the value that is there already."""
+        for other, accesses in self._accesses.items():
+            if not kind.conflicts_with(other) or (
+                self._within_cube and accesses.latest <= self._order.settled
+            ):
+                continue
+            for side in accesses.stamps:
+                earlier = side[cells].astype(np.int64)
+                harmless = self._order.before(earlier, units, for_values=not kind.writes)
+                if kind == WRITE:  # whatever races with those from now on also races with this
+                    side[cells[harmless]] = 0
+                if kind.atomic and other.atomic:
+                    harmless |= self._order.same_cubes(
+                        earlier, units, min(filter(None, (kind.cubes, other.cubes)))
+                    )
+                if other == WRITE and unchanged is not None:
+                    harmless |= unchanged
+                if not harmless.all():
+                    item = int(harmless.argmin())
+                    return Race(item, int(earlier[item]))
         return None

@@ -1,22 +1,22 @@
 """How release and acquire carry knowledge from unit to unit, through atomics and fences.
 
-A location carries knowledge to each cube apart, and to the whole device. A scope of one cube reaches only the
-former; a wider one reaches both.
+A location carries knowledge to each cube and each cluster apart, and to the whole device. A scope reaches the
+audiences up to its own.
 """
 
 from collections.abc import Hashable, Iterable
 
 from cubejit.backends.sim.batch import Units
-from cubejit.backends.sim.ordering import Knowledge, Moment, Ordering, join
+from cubejit.backends.sim.ordering import Knowledge, Moment, Ordering, join, of_stamps
 from cubejit.ir import Atomic
 from cubejit.ir.attrs import Scope
 
-CUBE, DEVICE = 0, 1
-Channels = dict[int | None, Knowledge | None]  # by the cube's number, or None for the device
+CUBE, CLUSTER, DEVICE = range(3)
+Channels = dict[tuple[int, int], Knowledge | None]  # by reach, and the cube's or the cluster's number
 
 
 def reach(scope: Scope) -> int:
-    return CUBE if scope in ("cube", "cluster") else DEVICE
+    return {"cube": CUBE, "cluster": CLUSTER}.get(scope, DEVICE)
 
 
 def releases(atomic: Atomic) -> bool:
@@ -37,8 +37,8 @@ class Signals:
 
     def begin(self) -> None:
         # By reach, then unit: its last fence, and what its relaxed reads have seen since.
-        self._fenced: list[dict[int, Moment]] = [{}, {}]
-        self._glimpsed: list[dict[int, Knowledge | None]] = [{}, {}]
+        self._fenced: list[dict[int, Moment]] = [{}, {}, {}]
+        self._glimpsed: list[dict[int, Knowledge | None]] = [{}, {}, {}]
 
     def fence(self, scope: Scope, units: Units) -> None:
         numbers, levels = units.tolist(), range(reach(scope) + 1)
@@ -56,17 +56,18 @@ class Signals:
         """Follows one atomic. Each access is a unit, its location, its stamp and whether it wrote."""
         order, batch = self._order, self._order.batch
         for unit, location, stamp, wrote in accesses:
-            audiences = (batch.first_cube + unit // batch.grid.cube_units, None)[: reach(atomic.scope) + 1]
+            cube = batch.first_cube + unit // batch.grid.cube_units
+            audiences = [*enumerate((cube, cube // batch.grid.cluster_cubes, 0))][: reach(atomic.scope) + 1]
             if atomic.kind == "store":
                 self._carried.pop(location, None)
             elif channels := self._carried.get(location):
-                for level, audience in enumerate(audiences):
-                    self._receive(atomic, unit, level, channels.get(audience))
+                for audience in audiences:
+                    self._receive(atomic, unit, audience[0], channels.get(audience))
             if not wrote:
                 continue
             released = order.past(unit) if releases(atomic) else None
-            for level, audience in enumerate(audiences):
-                if sent := released or self._since_fence(unit, level, stamp):
+            for audience in audiences:
+                if sent := released or self._since_fence(unit, audience[0], stamp):
                     channels = self._carried.setdefault(location, {})
                     channels[audience] = join((channels.get(audience), sent))
 
@@ -80,5 +81,4 @@ class Signals:
         """What a relaxed write sends: all before its unit's last fence, and itself."""
         if not (moment := self._fenced[level].get(unit)):
             return None
-        now = self._order.clock
-        return Knowledge(now, ((("stamp", stamp), now),), (self._order.past(unit, moment),))
+        return join((of_stamps([stamp]), self._order.past(unit, moment)))

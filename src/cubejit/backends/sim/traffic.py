@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from cubejit.backends.sim.batch import Batch, Units, run_starts
 from cubejit.errors import Line
-from cubejit.ir import Op
+from cubejit.ir import Buffer
 
 _BANKS, _WORD_BYTES, _SECTOR_BYTES = 32, 4, 32
 _Numbers = NDArray[np.int64]
@@ -33,23 +33,25 @@ class Traffic:
         self.shared: dict[Line, Cost] = defaultdict(Cost)
         self.sectors: dict[Line, Cost] = defaultdict(Cost)
 
-    def count(self, op: Op, batch: Batch, units: Units, addresses: _Numbers, nbytes: int) -> None:
+    def count(
+        self, line: Line, buffer: Buffer, batch: Batch, units: Units, addresses: _Numbers, nbytes: int
+    ) -> None:
         """Adds an operation in which each unit touches `nbytes` from its address on."""
         planes = batch.plane[units]
-        if op.attr.buffer.space == "global":
-            cost = self.sectors[op.line]
+        if buffer.space == "global":
+            cost = self.sectors[line]
             cost.used += len(_distinct_pieces(planes, addresses, nbytes, _SECTOR_BYTES)[0])
-            size = op.attr.buffer.dtype.size
+            size = buffer.dtype.size
             owners, _ = _distinct_pieces(planes, addresses - addresses % size, nbytes, size)
             cost.needed += int((-(-np.bincount(owners) * size // _SECTOR_BYTES)).sum())
-        elif op.attr.buffer.space == "shared":
+        elif buffer.space == "shared":
             # One pass serves as many lanes as have room in a row of banks.
             lanes_per_pass = max(1, _BANKS * _WORD_BYTES // max(nbytes, _WORD_BYTES))
             groups = planes * batch.grid.plane_dim + batch.lane[units] // lanes_per_pass
             owners, words = _distinct_pieces(groups, addresses, nbytes, _WORD_BYTES)
             banks, depths = np.unique(owners * _BANKS + words % _BANKS, return_counts=True)
             starts = run_starts(banks // _BANKS)
-            cost = self.shared[op.line]
+            cost = self.shared[line]
             cost.used += int(np.maximum.reduceat(depths, starts).sum())
             cost.needed += int((-(-np.add.reduceat(depths, starts) // _BANKS)).sum())
 
