@@ -5,18 +5,25 @@ from pathlib import Path
 
 import pytest
 
+import cubejit as cj
+
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 # Small enough for the simulator, with several cubes and a ragged edge.
-SIZES = {"gelu": 1003, "histogram": 10_003, "nbody": 70, "scan": 20_003, "transpose": 70}
+SIZES = {"gelu": 1003, "histogram": 10_003, "hopper_matmul": 72, "nbody": 70, "scan": 20_003, "transpose": 70}
+
+
+def where(example, device):
+    lacking = example.stem.startswith("hopper") and not device.target.has("wgmma")
+    return (cj.device("sim") if lacking else device).name
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_on_every_device(example, device, capsys):
     runpy.run_path(str(example))["main"](SIZES[example.stem])
-    assert f"on {device.name} matches NumPy" in capsys.readouterr().out
+    assert f"on {where(example, device)} matches NumPy" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
 def test_as_a_script(example, capsys):
     runpy.run_path(str(example), run_name="__main__")
-    assert "on cpu matches NumPy" in capsys.readouterr().out
+    assert f"on {where(example, cj.device())} matches NumPy" in capsys.readouterr().out

@@ -1,0 +1,63 @@
+"""Copies of arrays that the copy engine cannot read as they are."""
+
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.parts.scheduler import unravel
+
+ALIGN = 16  # bytes
+_LINE = 128  # rows of a copy start at cache lines, unless that would waste much
+_TILE = 64
+_UNITS = 256
+
+
+def is_mappable(x: cj.Array) -> bool:
+    """Whether a tensor map can have it."""
+    outer = [stride for size, stride in zip(x.shape[:-1], x.strides, strict=False) if size > 1]
+    aligned = all(number % ALIGN == 0 for number in (x.alignment, *outer)) and min(outer, default=1) > 0
+    return aligned and x.strides[-1] == x.dtype.size
+
+
+def unbroadcast(x: cj.Array) -> cj.Array:
+    """With size 1 along each batch axis whose stride is 0."""
+    return x[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in x.strides[:-2])]
+
+
+def padded_length(length: int, dtype: cj.DType) -> int:
+    unit = (_LINE if length * dtype.size >= 16 * _LINE else ALIGN) // dtype.size
+    return -(-length // unit) * unit
+
+
+def packed(x: cj.Array) -> cj.Array:
+    """An equal array that `is_mappable`: `x` itself if it is."""
+    if is_mappable(x):
+        return x
+    *outer, length = x.shape
+    copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
+    if abs(x.strides[-2]) < abs(x.strides[-1]):
+        tiles = -(-x.shape[-2] // _TILE) * -(-length // _TILE)
+        _copy_across[(tiles, x.size // (x.shape[-2] * length)), _UNITS](x, copy)
+    else:
+        _copy_along.over(copy.shape)(x, copy)
+    return copy[..., :length]
+
+
+@cj.kernel(checked=False)
+def _copy_along(x: cj.Tensor, copy: cj.Tensor) -> None:
+    copy[cj.position()] = x.read_checked(cj.position())
+
+
+@cj.kernel(checked=False)
+def _copy_across(x: cj.Tensor, copy: cj.Tensor) -> None:
+    """`x` is contiguous down its columns, so tiles turn in shared memory."""
+    batch = unravel(cj.CUBE_POS_Y, x.shape[:-2])
+    down, across = divmod(cj.u32(cj.CUBE_POS_X), cj.u32(cj.div_ceil(x.shape[-1], _TILE)))
+    top, left = int(down) * _TILE, int(across) * _TILE
+    tile = cj.shared((_TILE, _TILE + max(1, 4 // x.dtype.size)), x.dtype)
+    slow, fast = divmod(cj.UNIT_POS, _TILE)
+    steps: Any = tuple(range(0, _TILE, _UNITS // _TILE))
+    for step in steps:
+        tile[slow + step, fast] = x.read_checked((*batch, top + fast, left + slow + step))
+    cj.sync_cube()
+    for step in steps:
+        copy.write_checked((*batch, top + slow + step, left + fast), tile[fast, slow + step])

@@ -1,0 +1,159 @@
+"""The warp-specialised product: one unit feeds the copy engine, and one or two warpgroups multiply."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cubejit as cj
+from cubejit.ops.parts import writers
+from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.loaders import ROW_BYTES, TmaLoader
+from cubejit.ops.parts.pipeline import Pipeline
+from cubejit.ops.parts.scheduler import Tile, TileScheduler
+from cubejit.ops.parts.writers import TileWriter
+
+GROUP = 128  # units in a warpgroup
+_MOST_STAGES = 8
+_OVERHEAD_BYTES = 2048  # the barriers, and the alignment of what follows them
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a cube works on tiles of m x n."""
+
+    m: int
+    n: int
+    # Two warpgroups take whole tiles in turn, so that one stores while the other multiplies. Otherwise they
+    # take half the rows each, if there are more than 64.
+    alternate: bool = False
+    shared: Literal["a", "b"] | None = None  # the operand that a cluster of two cubes loads together
+
+    @property
+    def groups(self) -> int:
+        return 2 if self.alternate or self.m > 64 else 1
+
+    @property
+    def rows(self) -> int:
+        """Of a warpgroup's accumulator."""
+        return self.m if self.alternate else self.m // self.groups
+
+    @property
+    def cluster(self) -> int:
+        return 2 if self.shared else 1
+
+    def stages(self, target: cj.Target) -> int:
+        free = target.shared_bytes - writers.staging_bytes(4 * self.groups) - _OVERHEAD_BYTES
+        return min(_MOST_STAGES, free // ((self.m + self.n) * ROW_BYTES))
+
+
+@cj.struct(frozen=True)
+class Operand:
+    array: Any  # (*batch, m or n, k), or its last two axes swapped
+    k_major: cj.Const[bool]
+
+
+def product(
+    a: Operand,
+    b: Operand,
+    out: cj.Tensor,
+    epilogue: Epilogue,
+    steps_each: Any,
+    tiling: cj.Const[Tiling],
+    by_tma: cj.Const[bool],
+) -> None:
+    """With `steps_each`, the first axis of `out` holds the sums over parts of k, that many stages long."""
+    stages = tiling.stages(cj.target())
+    left = TmaLoader(a.array, tiling.m, stages, a.k_major, tiling.shared == "a")
+    right = TmaLoader(b.array, tiling.n, stages, b.k_major, tiling.shared == "b")
+    writer = TileWriter(out, tiling.n, 4 * tiling.groups, by_tma)
+    if GROUP * tiling.groups == cj.UNIT_POS:
+        cj.tma.prefetch(left.map)
+        cj.tma.prefetch(right.map)
+    pipeline = Pipeline(stages, readers=4 * tiling.m // tiling.rows)
+    tiles = TileScheduler(out.shape, (tiling.m, tiling.n), across=tiling.shared == "a")
+    steps = cj.i32(cj.div_ceil(a.array.shape[-1 if a.k_major else -2], left.depth))
+    group = cj.UNIT_POS // GROUP
+    cj.allow_next()
+    cj.wait_for_previous()
+
+    def steps_of(tile: Tile) -> tuple[Any, Any]:
+        if steps_each is None:
+            return cj.i32(0), steps
+        first = tile.batch[0] * steps_each
+        return first, cj.min(first + steps_each, steps)
+
+    if group == tiling.groups:
+        if tiling.groups > 1:
+            cj.set_max_registers(40)
+        if GROUP * tiling.groups == cj.UNIT_POS:
+            for turn in tiles.turns():
+                tile = tiles[turn]
+                batch = tile.batch[steps_each is not None :]
+                for step in range(*steps_of(tile)):
+                    stage, barrier = pipeline.acquire(left.nbytes + right.nbytes)
+                    left.load(barrier, stage, batch, tile.row, step * left.depth)
+                    right.load(barrier, stage, batch, tile.column, step * left.depth)
+            pipeline.close()
+    else:
+        if tiling.groups > 1:
+            cj.set_max_registers(232)
+        top = 0 if tiling.alternate else group * tiling.rows
+        acc = cj.wgmma.accumulator((tiling.rows, tiling.n), cj.i32 if a.array.dtype.is_integer else cj.f32)
+        multiply = _multiply_in_parts if a.array.dtype in (cj.e4m3, cj.e5m2) else _multiply
+        turns, others_turn = tiles.turns(), group == 0
+        for turn in turns:
+            tile = tiles[turn]
+            first, last = steps_of(tile)
+            if tiling.alternate:
+                others_turn = not others_turn
+                if others_turn:
+                    pipeline.skip(last - first)
+                    continue
+                if turn != turns.start:
+                    cj.sync_named(1 + group, 2 * GROUP)
+
+            def pass_on(turn: Any = turn) -> None:
+                if tiling.alternate and turn + turns.step < turns.stop:
+                    cj.sync_named(2 - group, 2 * GROUP, wait=False)
+
+            multiply(pipeline, left, right, top, acc, last - first, pass_on)
+            writer.write(acc, (*tile.batch, tile.row + top, tile.column), epilogue)
+        writer.close()
+
+
+@cj.func
+def _multiply(
+    pipeline: Pipeline, left: TmaLoader, right: TmaLoader, top: Any, acc: cj.Fragment, steps: Any, issued: Any
+) -> None:
+    """One stage's products are in flight while the next is awaited. `issued` is called after the last."""
+    previous = cj.i32(0)
+    for step in range(steps):
+        stage = pipeline.wait()
+        cj.wgmma.execute(left.left(stage, top, acc.shape[0]), right.right(stage), acc, step > 0, tf32=True)
+        cj.wgmma.commit()
+        cj.wgmma.wait(1)
+        if step > 0:
+            pipeline.release(previous)
+        previous = stage
+    issued()
+    cj.wgmma.wait()
+    pipeline.release(previous)
+
+
+@cj.func
+def _multiply_in_parts(
+    pipeline: Pipeline, left: TmaLoader, right: TmaLoader, top: Any, acc: cj.Fragment, steps: Any, issued: Any
+) -> None:
+    """wgmma keeps only about 14 bits of a sum of 8-bit floats, so each stage's is added up outside it."""
+    part = cj.wgmma.accumulator((64, acc.shape[1]))
+    acc.fill(0)
+    for _ in range(steps):
+        stage = pipeline.wait()
+        for block in cj.unroll(range(acc.shape[0] // 64)):
+            cj.wgmma.execute(left.left(stage, top + 64 * block, 64), right.right(stage), part, False)
+            cj.wgmma.commit()
+            cj.wgmma.wait()
+            if 64 * (block + 1) == acc.shape[0]:
+                pipeline.release(stage)
+            for e, value in enumerate(part, block * len(part)):
+                acc[e] += value
+    issued()
