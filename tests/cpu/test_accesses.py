@@ -154,3 +154,17 @@ def test_more_than_two_billion_units(threaded):
     out = np.zeros(6, np.int64)
     mark.over(2**31 + 3)(out)
     assert out.tolist() == [*range(2**31 - 2, 2**31 + 3), 0]
+
+
+@pytest.mark.parametrize("shape", [(513,), (3, 700), (2_100_000,)])
+def test_long_rows_at_any_distance_from_a_cache_line(cpu, shape):
+    @cj.kernel
+    def count(x, out):
+        out[cj.position()] += x[cj.position()] + cj.position()[-1] // 4
+
+    for start in 0, 1, 4, 15:
+        x, memory = fenced(numbers(*shape, dtype=np.int32)), np.zeros(np.prod(shape) + 32, np.int32)
+        out = memory[start : start + x.size].reshape(shape)
+        count.over(shape)(x, out)
+        assert np.array_equal(out, x + np.arange(shape[-1]) // 4)
+        assert np.count_nonzero(memory) == x.size

@@ -36,9 +36,9 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
     run = _with_scratch(kernel, scratch_bytes) if scratch_bytes else kernel
     f = kernel.module.function(ENTRY, I32, PTR, attributes=_QUICK_TO_COMPILE)
     (words,) = f.parameters
-    grid = Grid(f, words, program.grid, plan, is_flat)
+    grid = Grid(f, words, program, plan, is_flat)
     if isinstance(program.grid, Over) and program.grid.rank > 1 and program.grid.small and not is_flat:
-        is_short = f.compare("ule", grid.sizes[plan.lane_axis], plan.width * 3 // 4)
+        is_short = f.compare("ule", grid.row, plan.width * 3 // 4)
         with when(f, f.all_of(is_short, f.compare("ule", word(WORTH_FLATTENING), grid.points))):
             f.leave(f.call(_provided(f, "flat_entry"), I32, words))
 

@@ -35,11 +35,11 @@ def write_kernel(program: Program, plan: Plan, machine: Machine, is_flat: bool) 
 def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) -> Scratch:
     f = gang.f
     words, begin, end, report, scratch_base = f.parameters
-    grid = Grid(f, words, program.grid, plan, is_flat)
-    values, addresses = _arguments(f, program, f.offset(words, len(grid.sizes), I64))
+    grid = Grid(f, words, program, plan, is_flat)
+    values, addresses = _arguments(f, program, grid.arguments)
     scratch = Scratch(f, scratch_base)
     addresses |= _shared_arrays(gang, program, scratch)
-    memory = Memory(gang, scratch, addresses, values)
+    memory = Memory(gang, scratch, addresses, values, grid.is_streaming)
     scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, program))
     atomics = Atomics(memory)
     for attr in accumulations(program):

@@ -20,6 +20,7 @@ from cubejit.backends.cpu.llvm import (
     constant,
     either,
     integer,
+    when,
     word,
     zero,
 )
@@ -28,6 +29,7 @@ from cubejit.ir import Buffer, Parameter, Value, dtypes, ops
 
 BYTE = integer(8)
 CACHE_LINE = 64
+LOOKAHEAD = 2048  # bytes
 ALIGNMENT = constant(I32, 1)  # of a masked access
 MAX_SPARSENESS = 4  # a wide load may cover this many times the items that it needs
 STACK_BYTES = 8 << 10  # for local arrays, which have a chance of becoming registers there
@@ -68,12 +70,18 @@ class Memory:
     """A local array holds its first element for each lane, then its second, and so on."""
 
     def __init__(
-        self, gang: Gang, scratch: Scratch, addresses: dict[Buffer, Node], params: Mapping[Value, Uniform]
+        self,
+        gang: Gang,
+        scratch: Scratch,
+        addresses: dict[Buffer, Node],
+        params: Mapping[Value, Uniform],
+        is_streaming: Node,
     ) -> None:
         self.gang, self.f = gang, gang.f
         self.scratch = scratch
         self.addresses = addresses
-        self._params = params
+        self._params, self._is_streaming = params, is_streaming
+        self._streams: list[tuple[Node, int]] = []
         self._stack_left = STACK_BYTES
 
     def span(self, buffer: Buffer) -> Node:
@@ -244,6 +252,8 @@ class Memory:
         gang, f = self.gang, self.f
         if not window:
             return one_by_one()
+        if buffer.space == "global" and window.is_dense and window.is_likely:
+            self._streams.append((window.address, window.length * buffer.dtype.size))
         is_full, otherwise = gang.surely_all(mask), one_by_one
         if self._can_mask(buffer, window):
             otherwise = partial(either, f, window.holds, masked, one_by_one)
@@ -251,6 +261,15 @@ class Memory:
                 return otherwise()
         holds = gang.versions.assume(window.holds) if window.is_likely else window.holds
         return either(f, f.jointly(gang.versions.assume(is_full), holds), wide, otherwise)
+
+    def ask_ahead(self) -> None:
+        """Prefetches what follows the latest consecutive accesses: the hardware stops at each page."""
+        if self._streams and self._is_streaming.number != 0:
+            with when(self.f, self._is_streaming):
+                for address, nbytes in dict.fromkeys(self._streams):
+                    for start in range(LOOKAHEAD, LOOKAHEAD + nbytes, CACHE_LINE):
+                        prefetch(self.f, self.f.offset(address, start, BYTE))
+        self._streams = []
 
     def _can_mask(self, buffer: Buffer, window: Window) -> bool:
         return window.is_dense and (
@@ -291,6 +310,11 @@ def gather(gang: Gang, base: Node, offset: Varying, unit: Type, mask: Lanes) -> 
 def _is_scattered(offset: Lanes) -> bool:
     """Whether there is no bet that the lanes' addresses are near each other."""
     return isinstance(offset, Varying) and (not isinstance(offset.hint, Affine) or offset.hint.is_exact)
+
+
+def prefetch(f: Builder, address: Node) -> None:
+    for_reading, near, of_data = (constant(I32, number) for number in (0, 3, 1))
+    f.call("llvm.prefetch.p0", VOID, address, for_reading, near, of_data)
 
 
 def element(f: Builder, base: Node, index: Node, type_: Type) -> Node:

@@ -12,7 +12,7 @@ from cubejit.backends.cpu.codegen.phases import busy_units
 from cubejit.backends.cpu.codegen.walks import loop_walks, walks
 from cubejit.backends.cpu.codegen.widths import best_width, power_of_two
 from cubejit.backends.cpu.machine import Machine
-from cubejit.ir import Cubes, Op, Over, Program, Region, Value, ops
+from cubejit.ir import Buffer, Cubes, Op, Over, Program, Region, Value, ops
 
 PLANE = 32
 GUESSED_TRIPS = 16
@@ -30,6 +30,7 @@ class Plan:
     has_loops: bool
     # An axis of an `Over` grid, along which a gang takes a strip of steps because its addresses do.
     strip_axis: int | None = None
+    anchor: Buffer | None = None  # the array whose cache lines the gangs of an `Over` grid should follow
     dim: tuple[int, int, int] = (1, 1, 1)  # of a cube, padded so that gangs tile it
     polls: frozenset[Op] = frozenset()  # the loops that may wait for another unit
     # The barriers, and all control flow in which one gang gives way to another.
@@ -63,9 +64,23 @@ def make_plan(program: Program, machine: Machine) -> Plan:
         if isinstance(grid, Cubes)
         else _for_over(plan, program, grid, scattered)
     )
+    if isinstance(grid, Over) and not loops:
+        plan = replace(plan, anchor=_anchor(body, variation, machine))
     registers = -(-4 * plan.width // machine.vector_bytes)
     cost = plan.gangs * _cost(program.body, loose, registers, plan.width)
     return replace(plan, cost=cost, walks=plan.walks if plan.width >= 4 else {})
+
+
+def _anchor(body: list[Op], variation: passes.Variation, machine: Machine) -> Buffer | None:
+    """Only kernels that stream through their arrays gain, and only if a partial gang is cheap."""
+    accesses = [op for op in body if op.code in (ops.LOAD, ops.STORE, ops.ATOMIC)]
+    for op in accesses:
+        if variation.stride(op.args[0]) not in (0, 1) or not machine.masks_accesses(
+            op.attr.buffer.dtype.size
+        ):
+            return None
+    stores = (op for op in accesses if op.code is ops.STORE and variation.stride(op.args[0]))
+    return next((op.attr.buffer for op in stores if op.attr.buffer.space == "global"), None)
 
 
 def _for_over(plan: Plan, program: Program, grid: Over, scattered: frozenset[Value]) -> Plan:

@@ -62,15 +62,21 @@ class RegionWriter:
 
     def _operations(self, region: Region) -> list[Lanes]:
         for op in region.ops[:-1]:
-            args = [self.values[arg] for arg in op.args]
-            if op.code is ops.IF:
-                self.values.update(zip(op.results, self._if(op, args[0]), strict=True))
-            elif op.code is ops.LOOP:
-                with self.tiles.walking(self.plan.walks.get(op, ())):
-                    self.values.update(zip(op.results, self._loop(op, args), strict=True))
-            elif (value := self._operation(op, args)) and op.results:
-                self.values[op.result] = value
+            if op.regions or op.code is ops.SYNC_CUBE:
+                self.memory.ask_ahead()
+            self.values.update(zip(op.results, self._results(op), strict=False))
+        self.memory.ask_ahead()
         return [self.values[arg] for arg in region.ops[-1].args]
+
+    def _results(self, op: Op) -> list[Lanes]:
+        args = [self.values[arg] for arg in op.args]
+        if op.code is ops.IF:
+            return self._if(op, args[0])
+        if op.code is ops.LOOP:
+            with self.tiles.walking(self.plan.walks.get(op, ())):
+                return self._loop(op, args)
+        value = self._operation(op, args)
+        return [value] if value else []
 
     def _operation(self, op: Op, args: list[Lanes]) -> Lanes | None:
         gang = self.gang

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from cubejit.backends.cpu.codegen.memory import ALIGNMENT, Memory, element, gather
+from cubejit.backends.cpu.codegen.memory import ALIGNMENT, Memory, element, gather, prefetch
 from cubejit.backends.cpu.codegen.serial import lanes_of
 from cubejit.backends.cpu.codegen.values import Lanes, Varying, memory_type, type_of
 from cubejit.backends.cpu.llvm import (
@@ -21,7 +21,6 @@ from cubejit.backends.cpu.llvm import (
     Builder,
     Node,
     Type,
-    constant,
     counting,
     either,
     when,
@@ -166,8 +165,7 @@ class Tiles:
                 start = h.load(tile.index, h.offset(h.offset(starts, first, tile.index), n, tile.index))
                 address = element(h, base, start, tile.item)
                 rows.append(h.load(tile.item.times(tile.steps), address))
-                ahead = h.offset(address, PREFETCH_BYTES // tile.item.nbytes, tile.item)
-                h.call("llvm.prefetch.p0", VOID, ahead, *(constant(I32, n) for n in (0, 2, 1)))
+                prefetch(h, h.offset(address, PREFETCH_BYTES // tile.item.nbytes, tile.item))
             for column, address in zip(_transposed(h, rows), self._squares(tile, h, first), strict=True):
                 h.store(column, address)
 

@@ -7,6 +7,7 @@ from cubejit.ir import Op, Over, Program, Region, Value, dtypes, ops
 
 MAX_WIDTH = 128
 LONG_CHAIN = 12  # operations, beyond which a kernel waits for latencies rather than for memory
+MANY_LOADS = 5  # whose addresses are much scalar work
 MAX_INSTRUCTIONS = 1000  # for several registers' worth; more take too long to compile
 
 
@@ -29,6 +30,8 @@ def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_
     elif _longest_chain(body, loose) >= LONG_CHAIN:
         # The ends of rows cost more in a wider gang. Outside loops, a few spills cost less than waiting.
         registers, room = 4 if has_rows else 8, 2 * room
+    elif sum(op.code is ops.LOAD and op.attr.buffer.space == "global" for op in body) >= MANY_LOADS:
+        registers = 4
     live = _most_alive(program.body, loose)
     while registers > 1 and (registers * live > room or registers * len(loose) > MAX_INSTRUCTIONS):
         registers //= 2
