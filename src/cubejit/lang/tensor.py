@@ -218,10 +218,10 @@ class Cell(Element):
         if not tensor.swizzle:
             return tensor.vector_size
         unmoved = 1 << tensor.swizzle.in_elements(tensor.dtype.size).base
-        return math.gcd(tensor.vector_size, unmoved, _divisor(cast(self.offset, index).value))
+        return math.gcd(tensor.vector_size, unmoved, divisor(cast(self.offset, index).value))
 
 
-def _divisor(offset: Value) -> int:
+def divisor(offset: Value) -> int:
     """A number that plainly divides an offset. Only the last few operations are looked at."""
 
     def of(value: Value, depth: int) -> int:
