@@ -1,7 +1,10 @@
 """The simulator's time and peak memory, with every check on. Run: python benchmarks/simulator.py"""
 
+import runpy
 import time
 import tracemalloc
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -68,7 +71,11 @@ def main():
     rng = np.random.default_rng(0)
     a, b, product = rng.random((3, 256, 256), np.float32)
     pixels = rng.integers(0, 256, 1 << 22, np.uint8)
-    with cj.device("sim"):
+    hopper = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "hopper_matmul.py"))["matmul"]
+    with cj.device("sim") as sim:
+        for m, n, k in ((128, 256, 256), (512, 512, 512)):
+            halves = [rng.random(shape).astype(np.float16) for shape in ((m, k), (n, k), (m, n))]
+            measure(f"Hopper matmul {m} x {n} x {k}", partial(hopper, device=sim), *halves)
         for tile in (16, 32):
             grid = matmul[(256 // tile, 256 // tile), (tile, tile)]
             measure(f"matmul 256^3, {tile} x {tile} tiles", grid, a, b, product)

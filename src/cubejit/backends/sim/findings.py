@@ -8,7 +8,10 @@ from cubejit.backends.sim.storage import Touch
 from cubejit.errors import RaceError
 
 _REFILLED = "It is refilled too early: the copy must wait until every reader has released it."
-_UNAWAITED = "It is used before its wait: wait on the copy's barrier first, with the right parity."
+_UNAWAITED = (
+    "Either it is used before its wait (wait on the copy's barrier first, with the right parity), or it was"
+    " refilled too early."
+)
 
 
 def doing(order: Ordering, touch: Touch, item: int) -> str:

@@ -1,7 +1,5 @@
 """A launch: batch after batch of cubes, on the arguments' own memory."""
 
-import linecache
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +11,12 @@ from cubejit.backends.sim.blocks import Flow, uniform
 from cubejit.backends.sim.interpreter import Interpreter
 from cubejit.backends.sim.layout import Layout
 from cubejit.backends.sim.memory import Memory
+from cubejit.backends.sim.naming import name_declared
 from cubejit.backends.sim.ordering import Ordering
 from cubejit.backends.sim.traffic import Traffic
 from cubejit.backends.sim.unwritten import Allocation
 from cubejit.errors import KernelError
-from cubejit.ir import Buffer, Op, Parameter, Program, ops
+from cubejit.ir import Buffer, Parameter, Program
 from cubejit.targets import Target
 
 # A batch is large enough to hide NumPy's cost per call, and small enough to stay in the processor's cache.
@@ -33,7 +32,7 @@ class Simulation:
         self._program, self._target = program, target
         self._flow = Flow(program)
         self._written = passes.written_buffers(program)
-        self._declared = {op.attr: _variable_name(op) for op in program.body.walk() if op.code is ops.DECLARE}
+        self._declared = name_declared(program)
         self._shared_offsets = passes.pack_shared(program).offsets
 
     def run(
@@ -81,9 +80,3 @@ class Simulation:
         # Cubes that a GPU would hold at once may wait for each other.
         cubes = max(cubes, self._target.processors) if self._flow.polling else cubes
         return cubes + -cubes % grid.cluster_cubes
-
-
-def _variable_name(declaration: Op) -> str:
-    """What reports call a shared or local array: `tile`, if its line starts with `tile =`."""
-    assigned = re.match(r"\s*([\w.]+) *= ", linecache.getline(*declaration.line))
-    return assigned[1] if assigned else str(declaration.attr.space)

@@ -40,7 +40,8 @@ class Instructions:
         self._batch = batch = memory.order.batch
         self._clusters = clusters = Clusters(memory)
         self._barriers = barriers = Barriers(memory, clusters)
-        proxy, copies = Proxy(memory), Copies(memory, barriers)
+        self._copies = copies = Copies(memory, barriers)
+        proxy = Proxy(memory)
         self._engine = engine = CopyEngine(memory, barriers, clusters, proxy)
         self._named, products = NamedBarriers(memory.order), WarpgroupProducts(memory, proxy)
         self._cube, self._warpgroup = whole_cube(batch), whole_warpgroup(batch)
@@ -104,6 +105,7 @@ class Instructions:
 
     def finish(self) -> None:
         """Called when every unit has ended."""
+        self._copies.finish()
         self._engine.finish()
         self._clusters.finish()
 

@@ -23,6 +23,7 @@ class Barrier:
     arrivals: int
     pending: int
     phase: int = 0
+    awaited: int = 0  # the phases up to the last that a wait has seen end
     expected: int = 0  # bytes, in this phase
     received: int = 0
     incoming: list["_Delivery"] = field(default_factory=list)
@@ -147,6 +148,7 @@ class Barriers:
 
     def acquire(self, op: Op, units: Units, offsets: Data, phases: Data) -> list[Data]:
         for barrier, which in self.find(op, 0, units, offsets):
+            barrier.awaited = barrier.phase
             self._order.teach(units[which], barrier.released[op.attr.options["scope"] == "cluster"])
         return [np.ones(1, bool)]
 
@@ -156,6 +158,11 @@ class Barriers:
         if not barrier.pending:
             counts = f"it expects {barrier.expected} bytes, and its copies bring {barrier.received}"
             return f"{waits}, which has a wrong byte count: {counts}."
+        if (unseen := barrier.phase - barrier.awaited) > 1:
+            return (
+                f"{waits}, but {unseen} phases have ended that nobody waited for. The units that arrive on"
+                " it run ahead: do their own waits have the right parity?"
+            )
         came = barrier.arrivals - barrier.pending
         advice = "" if came or op.attr.options["token"] else f" Is parity {barrier.phase & 1} the right one?"
         return f"{waits}, which gets only {came} of its {barrier.arrivals} arrivals.{advice}"

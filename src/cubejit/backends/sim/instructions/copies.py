@@ -42,6 +42,11 @@ class Copies:
         for unit in units[self._handed_over[units].astype(bool)].tolist():
             self._order.learn(unit, self._handed_over[unit])
 
+    def finish(self) -> None:
+        """A unit may end without waiting for copies that nobody reads."""
+        for touch, kind in self.groups.land(self._order.batch.units, pending=-1):
+            self._memory.record(touch, kind)
+
     def hand_to_barrier(self, op: Op, units: Units, offsets: Data) -> None:
         """The units' copies become the copy engine's, and the phase tells when they are done."""
         found, landed = self._barriers.find(op, 0, units, offsets), list(self.groups.land(units, pending=-1))
