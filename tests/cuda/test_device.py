@@ -106,7 +106,7 @@ def test_cupy_arrays_run_on_cupys_stream(gpu):
     side = torch.cuda.Stream()
     for _ in range(3):
         out, x = cupy.zeros(N, cupy.float32), late_ones(side)
-        with cupy.cuda.ExternalStream(side.cuda_stream):
+        with cupy.cuda.Stream.from_external(side):
             axpy.over(N)(2.0, cupy.asarray(x), out[::-1])
             assert set(out.get()) == {2}
 

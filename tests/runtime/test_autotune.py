@@ -121,6 +121,16 @@ def test_if_no_config_fits_the_limit_is_named():
         summer([2048, 4096])(*ones())
 
 
+def test_with_no_room_for_trials_the_first_config_runs():
+    def too_large(x, out):
+        return x, cj.device().empty(2**61, cj.u8)
+
+    x, out = ones()
+    with pytest.warns(UserWarning, match="no memory"):
+        assert summer([32, 64], sample=too_large)(x, out) == 32
+    assert out == 200
+
+
 def test_threads_share_a_tuner(timed):
     total = summer([32, 64])
 

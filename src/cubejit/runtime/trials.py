@@ -2,9 +2,8 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
 from typing import Any
 
 from cubejit.device.array import Array
@@ -33,9 +32,10 @@ class _Enough(Exception):
 
 
 class Rehearsal:
-    """A call whose kernels are traced but not run."""
+    """A call whose kernels are not run. Each is compiled in `pool` while the next is traced."""
 
-    def __init__(self, work: Callable[[], object]) -> None:
+    def __init__(self, pool: Executor, work: Callable[[], object]) -> None:
+        self._pool = pool
         self.variants: list[Variant] = []
         self.refusal: LaunchError | None = None
         try:
@@ -49,6 +49,8 @@ class Rehearsal:
             self.refusal = refusal
 
     def sees(self, tape: Tape, variant: Variant, grid: Grid, arguments: Arguments) -> bool:
+        if variant not in self.variants:
+            self._pool.submit(variant.load)  # what fails here fails again in the run, with a traceback
         self.variants.append(variant)
         if len(self.variants) == _LONGEST_REHEARSAL:  # it may be waiting for a result
             raise _Enough
@@ -58,12 +60,6 @@ class Rehearsal:
     def version(self) -> str:
         """Changes with the code that the call would run."""
         return cache.digest(*((each.source.options, each.source.text) for each in self.variants)).hex()
-
-
-def compile_together(rehearsals: Sequence[Rehearsal]) -> None:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for variant in {variant for rehearsal in rehearsals for variant in rehearsal.variants}:
-            pool.submit(variant.load)  # what fails here fails again in the run, where it has a traceback
 
 
 class Trial:
@@ -83,6 +79,11 @@ class Trial:
 
     def run(self, config: Any) -> Any:
         return self._function(*self._args, **self._kwargs, config=config)
+
+    def compare_with_itself(self) -> None:
+        """Launches the kernels that `differences` will need."""
+        for _ in differences(self._copies, self._copies, None):
+            pass
 
     def outputs(self, config: Any, keep: bool) -> dict[str, Array]:
         """All that a run from the original arguments leaves; unless `keep`, only until the next run."""

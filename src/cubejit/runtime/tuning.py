@@ -5,10 +5,11 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import json
+import os
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType
@@ -29,7 +30,7 @@ from cubejit.runtime.trees import Call
 from cubejit.runtime.variants import holding, watcher
 
 if TYPE_CHECKING:
-    from cubejit.runtime.trials import Trial
+    from cubejit.runtime.trials import Rehearsal, Trial
 
 _CHOICES_KEPT = 4096
 _ROUNDS, _SECONDS = 7, 0.3  # timing stops at either
@@ -118,7 +119,7 @@ class _Tuner:
         if place is None:
             with self._tuning, holding(watcher, None):
                 if (place := self._choices.get(key)) is None:
-                    place = self._choices.put(key, self._tune(key, device, configs, args, kwargs))
+                    place = self._choices.put(key, self._tune_if_room(key, device, configs, args, kwargs))
         self.replays.add(tape, tape.constant(configs[place]))
         return configs[place]
 
@@ -129,8 +130,17 @@ class _Tuner:
         labels = [(name, _array_label(operand)) for name, operand in arrays if name in names]
         return [*labels, *((name, _other_label(ref)) for name, ref in tree.others if name in names)]
 
+    def _tune_if_room(self, *problem: Any) -> int:
+        try:
+            return self._tune(*problem)
+        except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)):
+            warnings.warn(f"{self._name} takes its first config: there is no memory to tune it", stacklevel=1)
+            return 0
+
     def _tune(self, key: bytes, device: Device, configs: list[Any], args: Any, kwargs: Any) -> int:
-        from cubejit.runtime.trials import Rehearsal, Trial, compile_together
+        from concurrent.futures import ThreadPoolExecutor
+
+        from cubejit.runtime.trials import Rehearsal, Trial
 
         if self._sample:
             args, kwargs = self._sample(*args, **kwargs), {}
@@ -140,24 +150,23 @@ class _Tuner:
             Call(self._function, tape.constant(args), tape.constant(kwargs), omit="config"),
             device,
         )
-        rehearse = functools.cache(lambda place: Rehearsal(lambda: trial.run(configs[place])))
-        if record := cache.read(key):
-            place, version = json.loads(record)
-            if not rehearse(place).refusal and rehearse(place).version == version:
-                return int(place)
         with _progress(f"cubejit: tuning {self._function.__name__}") as show:
-            usable = []
-            for place in range(len(configs)):
-                show(f"preparing {place + 1} of {len(configs)}")
-                if not rehearse(place).refusal:
-                    if device.target.name.startswith("sim"):  # its times say nothing
-                        return place
-                    usable.append(place)
-            if not usable:
-                raise rehearse(0).refusal or Error("no config can run")
-            compile_together([rehearse(place) for place in usable])
-            winner = self._race(trial, device, {place: configs[place] for place in usable}, show)
-        cache.write(key, json.dumps([winner, rehearse(winner).version]).encode())
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                rehearse = functools.cache(lambda place: Rehearsal(pool, lambda: trial.run(configs[place])))
+                if (record := cache.read(key)) and record == _record(int(record.split()[0]), rehearse):
+                    return int(record.split()[0])
+                usable = {}
+                for place, config in enumerate(configs):
+                    show(f"compiling {config!r}")
+                    if not rehearse(place).refusal:
+                        if device.target.name.startswith("sim"):  # its times say nothing
+                            return place
+                        usable[place] = config
+                if not usable:
+                    raise rehearse(0).refusal or Error("no config can run")
+                Rehearsal(pool, trial.compare_with_itself)
+            winner = self._race(trial, device, usable, show)
+        cache.write(key, _record(winner, rehearse))
         return winner
 
     def _race(
@@ -193,6 +202,11 @@ class _Tuner:
                 if len(best) == 1 or time.perf_counter() > deadline:
                     break
         return min(best, key=best.__getitem__)
+
+
+def _record(place: int, rehearse: Callable[[int], Rehearsal]) -> bytes:
+    """What is kept of a winner. It holds while that config runs the same code."""
+    return f"{place} {rehearse(place).refusal or rehearse(place).version}".encode()
 
 
 def _described(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
