@@ -144,6 +144,26 @@ def test_paired_roundings_keep_their_order(dtype):
     np.testing.assert_array_equal(words, stored.view(np.uint32))
 
 
+@pytest.mark.parametrize("where", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_division_by_a_constant_is_correctly_rounded(where):
+    divisors = np.float32([math.sqrt(2), 3, -6, 10, 98, 255, 1e-3, 1e-40, 3e38])
+
+    @cj.kernel
+    def divide(x, out):
+        for k, divisor in enumerate(constants):
+            out[k, cj.ABSOLUTE_POS] = x[cj.ABSOLUTE_POS] / divisor
+
+    constants = tuple(map(float, divisors))
+    bits = np.r_[0:3000, 0x7F800000, 0x80000000, np.random.default_rng(0).integers(1 << 32, size=5000)]
+    x, out = bits.astype(np.uint32).view(np.float32), np.zeros((len(divisors), len(bits)), np.float32)
+    assert source_of(divide[1, 1], x, out).count(" / ") <= 2
+    prepared = Simulator(passes=lambda program, target: prepare(program, target, LIMITS))
+    with prepared if where == "sim" else cj.device("cuda"):
+        divide.over(len(x))(x, out)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, x / divisors[:, None])
+
+
 @pytest.mark.parametrize("arch", [75, 90])
 @pytest.mark.parametrize(
     "dtype", [np.int32, np.uint64, np.float32, np.float64, np.float16, ml_dtypes.bfloat16]

@@ -38,10 +38,11 @@ _NATIVE_SINCE = {
 _FEATURES_SINCE = {
     70: ("progress", "ptx", "named_barrier"),
     75: ("ldmatrix",),
-    80: ("barrier", "mma", "mma.f16", "mma.bf16", "mma.tf32", "mma.i8", "mma.u8"),
+    80: ("barrier", "mma", "mma.f16", "mma.bf16", "mma.tf32", "mma.f64", "mma.i8", "mma.u8"),
     89: ("mma.e4m3", "mma.e5m2"),
-    90: ("tma", "cluster", "stmatrix", "dependent_launch", "mma.f64"),
+    90: ("tma", "cluster", "stmatrix", "dependent_launch"),
 }
+_FEATURES_OF = {"wgmma": (90,), "fast_f64": (70, 80, 90, 100)}
 
 
 def _gathered(additions: dict[int, tuple[str, ...]], arch: int) -> frozenset[str]:
@@ -63,7 +64,8 @@ def cuda_target(arch: int, processors: int | None = None, *, backend: str = "cud
         max_cube_dim=(1024, 1024, 64),
         plane_dim=32,
         mma_shapes=((16, 8, 8), (16, 8, 16), (16, 8, 32)) if arch >= 80 else (),
-        features=_gathered(_FEATURES_SINCE, arch) | ({"wgmma"} if arch == 90 else set()),
+        features=_gathered(_FEATURES_SINCE, arch)
+        | {name for name, has in _FEATURES_OF.items() if arch in has},
         native=_gathered(_NATIVE_SINCE, arch),
     )
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cubejit.backends.cpp.types import from_bits, held, literal, to_bits, type_name
@@ -93,6 +93,7 @@ class Names:
     """The C++ for everything that one INSTRUCTION operation names."""
 
     op: Op
+    arrays: Sequence[str]  # its buffers
     pointers: Sequence[str]  # to the element of each buffer
     args: Sequence[str]  # those after the offsets
     results: Sequence[str]  # declared variables
@@ -108,7 +109,7 @@ class Dialect:
     helpers: Mapping[str, str]  # definitions by name; a kernel gets those that it mentions
     # The name and the definition of `T name(T* address, T... operands)`.
     atomic: Callable[[Atomic, DType], tuple[str, str]]
-    instruction: Callable[[Names], str]  # the statement for a special instruction
+    instructions: Callable[[Sequence[Names]], Iterable[str]]  # the statements for a run of special ones
     attributes: Callable[[Program, int], str]  # of a kernel whose cubes have at most that many units
     max_cube_counts: tuple[int, int, int]  # in one launch
 

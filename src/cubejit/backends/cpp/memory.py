@@ -1,6 +1,6 @@
 """Buffers, and the operations that touch them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from cubejit import passes
 from cubejit.backends.cpp.dialect import Names
@@ -67,20 +67,24 @@ class Memory:
         with out.under(predicate):
             out.line(f"{call};")
 
-    def instruction(self, op: Op) -> None:
+    def instructions(self, run: Iterable[Op]) -> None:
+        for statement in self._out.dialect.instructions([self._declared(op) for op in run]):
+            self._out.line(statement)
+
+    def _declared(self, op: Op) -> Names:
         out, issue = self._out, op.attr
         for result in op.results:
             out.declare(result)
         operands = [out[arg] for arg in op.args]
-        names = Names(
+        return Names(
             op,
+            arrays=[self._name(buffer) for buffer in issue.buffers],
             pointers=[f"({self._name(x)} + {at})" for x, at in zip(issue.buffers, operands, strict=False)],
             args=operands[len(issue.buffers) :],
             results=[out[result] for result in op.results],
             kept=[self._name(buffer) for buffer in issue.keeps if buffer.space == "local"],
             map=f"&{self.maps[issue.options['map']]}" if "map" in issue.options else None,
         )
-        out.line(out.dialect.instruction(names))
 
     def _name(self, buffer: Buffer) -> str:
         return self._names.setdefault(buffer, f"{buffer.space}_{len(self._names)}")

@@ -1,6 +1,7 @@
 """The passes between a trace and the printer."""
 
 from cubejit import passes
+from cubejit.backends.cpp.division import multiply_by_reciprocals
 from cubejit.backends.cpp.grids import CubeGrid, Grid, OverGrid, Triple
 from cubejit.backends.cpp.plane_positions import share_plane_positions
 from cubejit.backends.cpp.unrolling import unroll_loops, write_out_short_loops
@@ -12,6 +13,8 @@ from cubejit.targets import Target
 def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
     """Lowers a traced program for a GPU, in place, and says how its units become threads."""
     passes.lower(program, target)
+    if target.has("fast_f64") and not program.fast_math:
+        multiply_by_reciprocals(program)
     grid: Grid
     if isinstance(program.grid, Cubes):
         x, y, z = (most - most % size for most, size in zip(max_counts, program.grid.cluster, strict=True))

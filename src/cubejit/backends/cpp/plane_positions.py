@@ -1,4 +1,4 @@
-"""Makes it plain, to our analyses and to the hardware's compiler, that `UNIT_POS // 32` is uniform in a plane.
+"""Shows our analyses and the hardware's compiler that `UNIT_POS // 32` is uniform in a plane.
 
 Branches on such values then need no votes, and may hold instructions that a plane must reach together.
 """

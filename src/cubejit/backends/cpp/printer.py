@@ -11,7 +11,7 @@ from cubejit.backends.cpp.planes import PLANE_OPS, Planes
 from cubejit.backends.cpp.records import Records
 from cubejit.backends.cpp.types import TYPEDEFS, literal, type_name
 from cubejit.backends.cpp.writer import Writer
-from cubejit.ir import Buffer, Op, Program, Region, Value, ops
+from cubejit.ir import Buffer, Op, Program, Region, Value, constant_of, instructions, ops
 from cubejit.passes.coarsen import RARE
 from cubejit.targets import Target
 
@@ -19,8 +19,25 @@ ENTRY = "cubejit_kernel"
 
 
 def print_kernel(program: Program, target: Target, grid: Grid, dialect: Dialect) -> str:
-    """It takes the program's parameters, the report, its flag, the first site, the grid's words and maps."""
+    """It takes the program's parameters, the report, its flag, the first site, the grid's words, maps."""
     return _Printer(program, target, grid, dialect).kernel()
+
+
+def _waiting_loops(region: Region) -> set[Op]:
+    """The loops that drive the copy engine or wgmma, which unrolling only makes slower to compile.
+
+    One that indexes a local array by its counter must still be unrolled, to keep the array in registers.
+    """
+    waits = (instructions.WGMMA, instructions.BARRIER_WAIT, instructions.TMA_LOAD, instructions.TMA_STORE)
+    found = set()
+    for loop in (op for op in region.walk() if op.code is ops.LOOP):
+        inside = list(loop.regions[0].walk())
+        local = (op for op in inside if op.code in (ops.LOAD, ops.STORE) and op.attr.buffer.space == "local")
+        if any(op.code is ops.INSTRUCTION and op.attr.instruction in waits for op in inside) and all(
+            constant_of(op.args[0]) is not None for op in local
+        ):
+            found.add(loop)
+    return found
 
 
 class _Printer:
@@ -33,6 +50,7 @@ class _Printer:
         self.memory = Memory(self.out, program)
         self.planes = Planes(self.out, program, target.plane_dim)
         self.records = Records(self.out, program)
+        self.waiting_loops = _waiting_loops(program.body)
 
     def kernel(self) -> str:
         out, params = self.out, []
@@ -45,16 +63,19 @@ class _Printer:
         params += ["u64* report", "u64* flag", *(f"u64 {word}" for word in ("first_site", *self.grid.words))]
         params += [out.dialect.statement("map_parameter", name) for name in self.memory.maps.values()]
         self.region(self.program.body, self.planes.everyone)
-        head = f'extern "C" __global__ void {out.dialect.attributes(self.program, self.grid.cube_units)} {ENTRY}('
+        attributes = out.dialect.attributes(self.program, self.grid.cube_units)
+        head = f'extern "C" __global__ void {attributes} {ENTRY}('
         code = "\n".join([head, f"    {', '.join(params)}) {{", *out.lines, "}\n"])
         return "\n\n".join([TYPEDEFS, *out.dialect.definitions(code, out.helpers), code])
 
     def region(self, region: Region, mask: str) -> Sequence[Value]:
         """Prints all but the terminator, and gives that one's operands."""
         *inner, terminator = region.ops
-        for are_checks, run in itertools.groupby(inner, lambda op: op.code is ops.CHECK):
-            if are_checks:
+        for code, run in itertools.groupby(inner, lambda op: op.code):
+            if code is ops.CHECK:
                 self.records.check(list(run))
+            elif code is ops.INSTRUCTION:
+                self.memory.instructions(run)
             else:
                 for op in run:
                     self.operation(op, mask)
@@ -80,8 +101,6 @@ class _Printer:
                 self.memory.store(op)
             case ops.ATOMIC:
                 self.memory.atomic(op)
-            case ops.INSTRUCTION:
-                self.memory.instruction(op)
             case ops.DECLARE | ops.FREE:
                 pass  # buffers have their places from the start
             case ops.FENCE:
@@ -133,7 +152,7 @@ class _Printer:
             out.declare(result)
         if splits := self.planes.splits(op, body.ops[-1].args[0]):
             mask = self.planes.new_mask(mask)
-        if op.attr is RARE:
+        if op.attr is RARE or op in self.waiting_loops:
             out.line("#pragma unroll 1")
         with out.block("while (true)"):
             for arg, variable in zip(body.args, carried, strict=True):

@@ -1,6 +1,7 @@
 """The special instructions as inline PTX."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,11 @@ class Site(Names):
 
     arch: int
 
+    @property
+    def kind(self) -> Instruction:
+        instruction: Instruction = self.op.attr.instruction
+        return instruction
+
     def __getitem__(self, option: str) -> Any:
         return self.op.attr.options[option]
 
@@ -38,6 +44,10 @@ class Site(Names):
             for v, name in zip(self.op.results, self.results, strict=True)
         ]
 
+    def accumulator(self) -> list[Operand]:
+        first = int(constant_of(self.op.args[0]))
+        return _elements(self.op.attr.buffers[0].dtype, self.arrays[0], self["n"] // 2, first)
+
     def pins(self) -> list[Operand]:
         """Ties accumulators to this place, so that the compiler moves no access to them across it."""
         local = [buffer for buffer in self.op.attr.keeps if buffer.space == "local"]
@@ -48,8 +58,11 @@ class Site(Names):
         ]
 
 
-def statement(names: Names, *, arch: int) -> str:
-    return _PRINTERS[names.op.attr.instruction](Site(**vars(names), arch=arch))
+def statements(run: Sequence[Names], *, arch: int) -> Iterator[str]:
+    sites = [Site(**vars(names), arch=arch) for names in run]
+    for together, group in itertools.groupby(sites, lambda s: s.kind in (ins.WGMMA_FENCE, ins.WGMMA)):
+        members = list(group)
+        yield from [_products(members)] if together else (_PRINTERS[s.kind](s) for s in members)
 
 
 def _operand(dtype: DType, text: str) -> Operand:
@@ -58,8 +71,8 @@ def _operand(dtype: DType, text: str) -> Operand:
     return {"f32": "f", "f64": "d"}.get(dtype.name) or {2: "h", 4: "r", 8: "l"}[dtype.size], text
 
 
-def _elements(dtype: DType, pointer: str, count: int) -> list[Operand]:
-    return [(f"+{_operand(dtype, '')[0]}", f"({pointer})[{k}]") for k in range(count)]
+def _elements(dtype: DType, array: str, count: int, first: int = 0) -> list[Operand]:
+    return [(f"+{_operand(dtype, '')[0]}", f"{array}[{k}]") for k in range(first, first + count)]
 
 
 def _asm(
@@ -71,7 +84,11 @@ def _asm(
 
 
 def _numbered(first: int, count: int) -> str:
-    return "{" + ", ".join(f"%{k}" for k in range(first, first + count)) + "}"
+    return _braced(f"%{k}" for k in range(first, first + count))
+
+
+def _braced(registers: Iterable[str]) -> str:
+    return "{" + ", ".join(registers) + "}"
 
 
 def _plain(text: str) -> Callable[[Site], str]:
@@ -150,19 +167,24 @@ def _tma_load(s: Site) -> str:
     # PTX counts axes from the innermost.
     operands = [*inputs[:rank][::-1], *inputs[rank : rank + taps][::-1], *inputs[rank + taps :]]
     kind = f"{rank}d.shared::cluster.global{'.im2col' * bool(taps)}.mbarrier::complete_tx::bytes"
+    kind += ".multicast::cluster" * s["multicast"]
     rest = f", {_numbered(3 + rank, taps)}" * bool(taps) + f", %{3 + rank + taps}" * s["multicast"]
-    text = f"cp.async.bulk.tensor.{kind}{'.multicast::cluster' * s['multicast']} [%0], [%1, {_numbered(3, rank)}], [%2]{rest};"
+    text = _hinted(s, f"cp.async.bulk.tensor.{kind}", f"[%0], [%1, {_numbered(3, rank)}], [%2]{rest}")
     return _asm(text, [s.shared(0), ("l", f"{s.map}"), s.shared(1), *operands])
 
 
 def _tma_store(s: Site) -> str:
     rank = len(s["map"].axes)
-    kind = (
-        f"cp{'.reduce' * s['add']}.async.bulk.tensor.{rank}d.global.shared::cta{'.add' * s['add']}.bulk_group"
-    )
-    return _asm(
-        f"{kind} [%1, {_numbered(2, rank)}], [%0];", [s.shared(0), ("l", f"{s.map}"), *s.inputs()[::-1]]
-    )
+    kind = f"cp{'.reduce' * s['add']}.async.bulk.tensor.{rank}d.global.shared::cta{'.add' * s['add']}"
+    text = _hinted(s, f"{kind}.bulk_group", f"[%1, {_numbered(2, rank)}], [%0]")
+    return _asm(text, [s.shared(0), ("l", f"{s.map}"), *s.inputs()[::-1]])
+
+
+def _hinted(s: Site, instruction: str, operands: str) -> str:
+    if not s["streamed"]:
+        return f"{instruction} {operands};"
+    policy = ".reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+    return f"{{ {policy} {instruction}.L2::cache_hint {operands}, policy; }}"
 
 
 def _remote(s: Site) -> str:
@@ -187,30 +209,42 @@ def _type_names(*types: DType) -> str:
 
 def _mma(s: Site) -> str:
     total = s.op.results[0].dtype
+    if total.size == 8 and s.arch < 90:  # the same lanes, as two halves of m by two halves of k
+        kind, inputs = "mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64", s.inputs()
+        lines = [f"{result} = {value};" for result, value in zip(s.results, s.args[6:], strict=True)]
+        for m, k in itertools.product(range(2), repeat=2):
+            sums = [("+d", result) for result in s.results[2 * m :][:2]]
+            text = f"{kind} {{%0, %1}}, {{%2}}, {{%3}}, {{%0, %1}};"
+            lines.append(_asm(text, [inputs[m + 2 * k], inputs[4 + k]], sums, memory=False))
+        return " ".join(lines)
     kind = f"m16n8k{max(8, 32 // s['a'].size)}.row.col.{_type_names(total, s['a'], s['b'], total)}"
     registers = ", ".join(_numbered(first, count) for first, count in ((0, 4), (4, 4), (8, 2), (10, 4)))
     return _asm(f"mma.sync.aligned.{kind} {registers};", s.inputs(), s.outputs(), memory=False)
 
 
-def _wgmma(s: Site) -> str:
-    total, count, inputs = s.op.attr.buffers[0].dtype, s["n"] // 2, s.inputs()
-    from_registers, last = len(inputs) > 3, count + len(inputs) - 1
-    kind = f"m64n{s['n']}k{32 // s['a'].size}.{_type_names(total, s['a'], s['b'])}"
-    operands = [
-        _numbered(0, count),
-        _numbered(count, 4) if from_registers else f"%{count}",
-        f"%{last - 1}",
-        "p",
+def _products(sites: Sequence[Site]) -> str:
+    """Fences and wgmma in one statement. Naming the accumulators once halves the time to compile."""
+    held = [s.pins() if s.kind is ins.WGMMA_FENCE else s.accumulator() for s in sites]
+    outputs = list(dict.fromkeys(itertools.chain(*held)))
+    inputs = list(dict.fromkeys(operand for s in sites for operand in s.inputs()))
+    places = {operand: f"%{k}" for k, operand in enumerate([*outputs, *inputs])}
+    lines = [
+        "wgmma.fence.sync.aligned;"
+        if s.kind is ins.WGMMA_FENCE
+        else _wgmma(s, [places[each] for each in own], [places[each] for each in s.inputs()])
+        for s, own in zip(sites, held, strict=True)
     ]
-    operands += ["1", "1"] * total.is_float
+    return _asm(f"{{ .reg .pred p; {' '.join(lines)} }}", inputs, outputs)
+
+
+def _wgmma(s: Site, sums: Sequence[str], inputs: Sequence[str]) -> str:
+    total, (*a, b, accumulate) = s.op.attr.buffers[0].dtype, inputs
+    from_registers = len(a) > 1
+    kind = f"m64n{s['n']}k{32 // s['a'].size}.{_type_names(total, s['a'], s['b'])}"
+    operands = [_braced(sums), _braced(a) if from_registers else a[0], b, "p", *["1", "1"] * total.is_float]
     if s["a"].size == 2:
         operands += [str(int(s[flag])) for flag in ("transpose_a", "transpose_b")[from_registers:]]
-    text = f"{{ .reg .pred p; setp.ne.b32 p, %{last}, 0; wgmma.mma_async.sync.aligned.{kind} {', '.join(operands)}; }}"
-    return _asm(text, inputs, _elements(total, s.pointers[0], count))
-
-
-def _pinned(text: str) -> Callable[[Site], str]:
-    return lambda s: _asm(text.format(**s.op.attr.options), (), s.pins())
+    return f"setp.ne.b32 p, {accumulate}, 0; wgmma.mma_async.sync.aligned.{kind} {', '.join(operands)};"
 
 
 def _users_ptx(s: Site) -> str:
@@ -257,9 +291,7 @@ _PRINTERS: dict[Instruction, Callable[[Site], str]] = {
     ins.STORE_MATRIX: _store_matrix,
     ins.MMA: _mma,
     ins.SHARED_ADDRESS: lambda s: f"{s.results[0]} = {s.shared(0)[1]};",
-    ins.WGMMA: _wgmma,
-    ins.WGMMA_FENCE: _pinned("wgmma.fence.sync.aligned;"),
     ins.WGMMA_COMMIT: _plain("wgmma.commit_group.sync.aligned;"),
-    ins.WGMMA_WAIT: _pinned("wgmma.wait_group.sync.aligned {pending:d};"),
+    ins.WGMMA_WAIT: lambda s: _asm(f"wgmma.wait_group.sync.aligned {s['pending']:d};", (), s.pins()),
     ins.PTX: _users_ptx,
 }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.parts import packing
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
@@ -15,6 +16,7 @@ from cubejit.ops.products.registers import (
     added,
     as_matrix,
     div_ceil,
+    is_turned,
     load,
     store,
     with_registers,
@@ -56,9 +58,10 @@ class Direct:
         team, blocks, steps = min(self.team, units), self.blocks(problem), div_ceil(problem.k, self.depth)
         parts, count = Parts(problem, steps, self.splits), math.prod(blocks)
         dim = (team, units // team) if self.adjacent else (units // team, team)
+        a, b = problem.a, problem.b.mT
         with_registers(_multiply, self.registers)[(div_ceil(count, units // team), parts.count), dim](
-            as_matrix(problem.a, (self.rows, self.depth)),
-            as_matrix(problem.b.mT, (self.columns, self.depth)),
+            as_matrix(_along_k(a, b) if self.adjacent else a, (self.rows, self.depth)),
+            as_matrix(_along_k(b, a) if self.adjacent else b, (self.columns, self.depth)),
             as_matrix(parts.out, (self.rows, self.columns), may_turn=False),
             parts.epilogue,
             _Work(
@@ -70,6 +73,13 @@ class Direct:
             _Shape(self.rows, self.columns, self.depth, self.adjacent, steps == team == 1, problem.sum_type),
         )
         parts.finish()
+
+
+def _along_k(x: cj.Array, other: cj.Array) -> cj.Array:
+    """`x` with k contiguous, if it is read so often that a copy pays."""
+    if is_turned(x) and other.shape[-2] >= 64 * x.shape[-2]:
+        return packing.packed(packing.unbroadcast(x)).broadcast_to(x.shape)
+    return x
 
 
 @dataclass(frozen=True)

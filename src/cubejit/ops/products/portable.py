@@ -139,7 +139,7 @@ class _Operand:
 
     def line(self, side: Any, k: int, span: Span) -> Block:
         runs = cj.vectorized(self.tiles[side], _RUN)
-        values = [value for place in range(0, span.count, _RUN) for value in runs[k, span.at(place, _RUN)]]
+        values = [value for place in range(0, span.size, _RUN) for value in runs[k, span.at(place, _RUN)]]
         return {(place, 0): value for place, value in enumerate(values)}
 
 

@@ -40,10 +40,10 @@ def vector_width(x: cj.Array) -> int:
 
 
 class Span(NamedTuple):
-    """A unit's `count` places along an axis: runs of `run`, of which it has every `spread`-th from `first`."""
+    """A unit's `size` places on an axis: runs of `run`, of which it has every `spread`-th from `first`."""
 
     first: Any
-    count: int
+    size: int
     run: int
     spread: Any = 1
 
@@ -92,8 +92,9 @@ def as_matrix(
 
 
 def load(x: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, dtype: cj.DType) -> Block:
-    (height, width), block = x.cell, {}
-    for i, j in itertools.product(range(0, rows.count, height), range(0, columns.count, width)):
+    block: Block = {}
+    height, width = x.cell
+    for i, j in itertools.product(range(0, rows.size, height), range(0, columns.size, width)):
         vector = cj.cast(x.read(batch, rows.at(i, height), columns.at(j, width)), dtype)
         block.update(zip(itertools.product(range(i, i + height), range(j, j + width)), vector, strict=True))
     return block
@@ -112,9 +113,9 @@ def store(
     out: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, sums: list[Any], epilogue: Epilogue
 ) -> None:
     width = out.cell[1]
-    for i, j in itertools.product(range(rows.count), range(0, columns.count, width)):
+    for i, j in itertools.product(range(rows.size), range(0, columns.size, width)):
         values = [
-            epilogue(sums[i * columns.count + place], (*batch, rows.at(i), columns.at(place)))
+            epilogue(sums[i * columns.size + place], (*batch, rows.at(i), columns.at(place)))
             for place in range(j, j + width)
         ]
         out.write(batch, rows.at(i), columns.at(j, width), values)

@@ -39,7 +39,7 @@ def candidates(problem: Problem) -> list[Candidate]:
     least, most = (16, UNITS) if along_k else (1, max(16, UNITS // blocks))
     found = []
     for busy, widest in (1, most), (0.5, min(4 * most, UNITS)), (2, most):
-        sharing = max(1, min(max(least, round(busy * wanted)), steps // _LEAST_STEPS))
+        sharing = max(min(least, steps), min(round(busy * wanted), steps // _LEAST_STEPS))
         team = 1 << min(sharing, widest).bit_length() - 1
         found.append(replace(block, team=team, splits=sharing // team))
     return list(dict.fromkeys(found))

@@ -9,15 +9,17 @@ _LONGEST_K = 64
 
 
 def suits(problem: Problem) -> bool:
-    """While memory is the limit, or nearly. A matrix unit pays sooner than shared memory alone does."""
+    """While so few products use each element that memory is the limit."""
     m, n, k = problem.m, problem.n, problem.k
     products_per_element = m * n * k / (m * k + k * n + m * n)
-    return k <= _LONGEST_K and products_per_element <= (11 if problem.a.dtype.size <= 2 else 16)
+    return k <= _LONGEST_K and products_per_element <= 9
 
 
 def candidates(problem: Problem) -> list[Candidate]:
     dtype = problem.a.dtype
-    columns = fit(problem.n, 4 if dtype.size == 8 else 8, dtype)
-    depth = fit(problem.k, max(8, 32 // dtype.size), dtype)
-    heights = (1, 2, 4) if problem.m <= 4 else (4, 2, 1)
-    return list(dict.fromkeys(Direct(min(rows, problem.m), columns, depth) for rows in heights))
+    narrow, wide = (fit(problem.n, most, dtype) for most in (4, 8))
+    depth = fit(problem.k, 8 if dtype.size == 8 else 16, dtype)
+    # More rows share more loads. One row has the most neighbouring accesses.
+    large, small = Direct(min(4, problem.m), narrow, depth, registers=128), Direct(1, narrow, depth)
+    between = Direct(min(2, problem.m), wide, depth, registers=128)
+    return list(dict.fromkeys((large, between, small) if problem.n * problem.k > 32 else (small, between)))
