@@ -103,7 +103,7 @@ class WarpgroupProducts:
 
 def _fragment_of(word: Value) -> Buffer | None:
     """The local array that a register operand was loaded from."""
-    while word.op and word.op.code is ops.BITCAST:
+    while word.op and word.op.code in (ops.BITCAST, ops.EXTRACT):
         word = word.op.args[0]
     buffer = word.op.attr.buffer if word.op and word.op.code is ops.LOAD else None
     return buffer if buffer and buffer.space == "local" else None
