@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 import math
 import sys
+import warnings
 
 import ml_dtypes
 import numpy as np
@@ -291,3 +292,24 @@ def test_the_least_integer_wraps_however_it_is_negated(dtype):
     with cj.device("cuda"):
         negate[1, 1](x, out)
     np.testing.assert_array_equal(out, least)
+
+
+def test_products_that_cannot_overlap_are_warned_of():
+    @cj.kernel(checked=False)
+    def hasty(out, steps: int, peek: cj.Const[bool]):
+        tile = cj.shared((64, 64), cj.f16, swizzle=128)
+        acc = cj.wgmma.accumulator((64, 64))
+        acc.fill(0)
+        for _ in range(steps):
+            cj.wgmma.execute(tile, tile.T, acc)
+            cj.wgmma.commit()
+            if peek:
+                acc[0] += 1
+        cj.wgmma.wait()
+        acc.store(out)
+
+    out = np.zeros((64, 64), np.float32)
+    with warnings.catch_warnings(action="error"):
+        assert source_of(hasty[1, 128], out, 2, False).count("wgmma.mma_async") == 4
+    with pytest.warns(RuntimeWarning, match=r"(?s)`hasty` will be slow.*wgmma"):
+        source_of(hasty[1, 128], out, 2, True)

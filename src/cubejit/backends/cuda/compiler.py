@@ -19,6 +19,7 @@ from cubejit.targets.cuda import architecture
 __all__ = ["ENTRY", "CudaCompiler", "CudaSource"]
 
 _LONGEST_LOG = 4000
+_SERIALISED = ("Potential Performance Loss", "warpgroup.wait is injected")  # wgmmas that cannot overlap
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class CudaCompiler(Compiler):
             said, name = log[:_LONGEST_LOG].rstrip(b"\0").decode(errors="replace"), source.program.name
             if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
                 raise CompileError(f"{version} could not compile `{name}`:\n{said or status.name}")
-            if "Potential Performance Loss" in said:  # such as wgmma operations that cannot overlap
+            if any(sign in said for sign in _SERIALISED):
                 warnings.warn(f"`{name}` will be slow:\n{said}", RuntimeWarning, stacklevel=1)
             return _read(unit, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
         finally:

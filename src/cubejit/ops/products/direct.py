@@ -132,7 +132,8 @@ def _multiply(
                 load(a, batch, rows, depth, shape.sum_type),
                 load(b, batch, columns, depth, shape.sum_type),
             )
-            sums[:] = added(sums, left, right)
+            for column, row in zip(left, right, strict=True):
+                sums[:] = added(sums, column, row)
     if team > 1:
         _gather(sums, member, team, 1 if shape.adjacent else slots)
     if block < work.count and member == 0:

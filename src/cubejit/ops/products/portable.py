@@ -9,7 +9,6 @@ from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.problem import Candidate, Problem
 from cubejit.ops.products.registers import (
-    Block,
     Matrix,
     Parts,
     Span,
@@ -36,7 +35,7 @@ class Portable:
     columns: int
     depth: int = 16
     splits: int = 1  # at most
-    registers: int | None = 128
+    registers: int = 128
 
     @property
     def units(self) -> int:
@@ -68,20 +67,26 @@ class Portable:
         return div_ceil(problem.m, self.m) * div_ceil(problem.n, self.n)
 
     def split_to_fill(self, problem: Problem) -> "Portable":
-        wanted = 512 * problem.target.processors // (self._tiles(problem) * problem.batches * self.units)
+        wanted = (
+            2**16
+            // self.registers
+            * problem.target.processors
+            // (self._tiles(problem) * problem.batches * self.units)
+        )
         return replace(self, splits=max(1, min(wanted, problem.k // (_LEAST_STEPS * self.depth))))
 
     def cycles(self, problem: Problem) -> float:
         """An estimate, which only has to put the fastest among the first few."""
         cubes = div_ceil(self._tiles(problem) * problem.batches * self.splits, problem.target.processors)
         per_product = 1 + 1.5 / self.rows + 1.5 / self.columns + 8 / self.m + 8 / self.n
-        idling = max(1, math.sqrt(384 / (cubes * self.units)))
+        idling = max(1, math.sqrt(384 * 128 / (cubes * self.units * self.registers)))
         length = problem.k / self.splits + 2 * self.depth
         adding_up = 5000 + problem.out.size * self.splits / 150 if self.splits > 1 else 0
         return cubes * self.m * self.n * length * per_product * idling / 128 + adding_up
 
 
 _TILINGS = (
+    Portable(128, 128, 8, 16, depth=8, registers=255),
     Portable(128, 128, 8, 8),
     Portable(128, 64, 8, 8),
     Portable(64, 128, 8, 8),
@@ -102,7 +107,8 @@ def suits(problem: Problem) -> bool:
 
 
 def candidates(problem: Problem) -> list[Candidate]:
-    fitting = [each for each in _TILINGS if each.rows * each.columns * problem.sum_type.size <= 256]
+    words = problem.sum_type.size // 4
+    fitting = [each for each in _TILINGS if each.rows * each.columns * words + 64 <= each.registers]
     every = dict.fromkeys(way for each in fitting for way in (each, each.split_to_fill(problem)))
     return list(sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED])
 
@@ -137,10 +143,9 @@ class _Operand:
                 for lane, value in enumerate(vector):
                     tile[k * width + lane, i] = value
 
-    def line(self, side: Any, k: int, span: Span) -> Block:
+    def line(self, side: Any, k: int, span: Span) -> list[Any]:
         runs = cj.vectorized(self.tiles[side], _RUN)
-        values = [value for place in range(0, span.size, _RUN) for value in runs[k, span.at(place, _RUN)]]
-        return {(place, 0): value for place, value in enumerate(values)}
+        return [value for place in range(0, span.size, _RUN) for value in runs[k, span.at(place, _RUN)]]
 
 
 def _multiply(
@@ -169,15 +174,21 @@ def _multiply(
     sums, side = [sum_type(0)] * (tiling.rows * tiling.columns), 0
     for operand in left, right:
         operand.keep(operand.fetch(first), side)
+    cj.sync_cube()
+    # Each line is read while the one before it is multiplied, even across the barrier.
+    lines = left.line(side, 0, rows), right.line(side, 0, columns)
     for step in range(first, last):
-        cj.sync_cube()
         following = min(step + 1, last - 1)
         fetched = left.fetch(following), right.fetch(following)
-        for k in cj.unroll(range(tiling.depth)):
-            sums[:] = added(sums, left.line(side, k, rows), right.line(side, k, columns))
-        side ^= 1
-        left.keep(fetched[0], side)
-        right.keep(fetched[1], side)
+        for k in (*range(1, tiling.depth), 0):
+            if k == 0:
+                side ^= 1
+                left.keep(fetched[0], side)
+                right.keep(fetched[1], side)
+                cj.sync_cube()
+            coming = left.line(side, k, rows), right.line(side, k, columns)
+            sums[:] = added(sums, *lines)
+            lines = coming
 
     rows = rows._replace(first=rows.first + down * (tiling.m // _RUN))
     columns = columns._replace(first=columns.first + across * (tiling.n // _RUN))

@@ -13,8 +13,6 @@ from cubejit.ops.products.problem import Problem
 
 VECTOR_BYTES = 16
 
-Block = dict[tuple[int, int], Any]
-
 
 @functools.cache
 def with_registers(function: Callable[..., None], registers: int | None) -> cj.Kernel:
@@ -91,22 +89,27 @@ def as_matrix(
     return Matrix(vectors, turned, x.shape[-2] % block[0] == x.shape[-1] % block[1] == 0)
 
 
-def load(x: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, dtype: cj.DType) -> Block:
-    block: Block = {}
+def load(x: Matrix, batch: tuple[Any, ...], rows: Span, columns: Span, dtype: cj.DType) -> list[list[Any]]:
+    """The columns of a block."""
+    block: dict[tuple[int, int], Any] = {}
     height, width = x.cell
     for i, j in itertools.product(range(0, rows.size, height), range(0, columns.size, width)):
         vector = cj.cast(x.read(batch, rows.at(i, height), columns.at(j, width)), dtype)
         block.update(zip(itertools.product(range(i, i + height), range(j, j + width)), vector, strict=True))
-    return block
+    return [[block[i, j] for i in range(rows.size)] for j in range(columns.size)]
 
 
-def added(sums: list[Any], a: Block, b: Block) -> list[Any]:
-    """`sums`, which lists a block by rows, plus a @ b.T."""
-    (rows, depth), (columns, _) = ([last + 1 for last in max(block)] for block in (a, b))
-    for k in range(depth):
-        places = itertools.product(range(rows), range(columns))
-        sums = [total + a[i, k] * b[j, k] for total, (i, j) in zip(sums, places, strict=True)]
-    return sums
+def added(sums: list[Any], column: list[Any], row: list[Any]) -> list[Any]:
+    """`sums`, which lists a block by rows, plus an outer product.
+
+    It goes down and up the columns, so that each step keeps one factor of the step before.
+    """
+    new = list(sums)
+    for j, b in enumerate(row):
+        for i, a in list(enumerate(column))[:: -1 if j % 2 else 1]:
+            place = i * len(row) + j
+            new[place] = cj.fma(a, b, sums[place]) if a.dtype.is_float else a * b + sums[place]
+    return new
 
 
 def store(

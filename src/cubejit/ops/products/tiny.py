@@ -1,5 +1,6 @@
 """Many small products, and long ones with a small k: each unit computes a small block by itself."""
 
+from cubejit.ops.products import portable
 from cubejit.ops.products.direct import Direct, can_run, fit
 from cubejit.ops.products.problem import Candidate, Problem
 
@@ -16,10 +17,17 @@ def suits(problem: Problem) -> bool:
 
 
 def candidates(problem: Problem) -> list[Candidate]:
-    dtype = problem.a.dtype
-    narrow, wide = (fit(problem.n, most, dtype) for most in (4, 8))
-    depth = fit(problem.k, 8 if dtype.size == 8 else 16, dtype)
-    # More rows share more loads. One row has the most neighbouring accesses.
-    large, small = Direct(min(4, problem.m), narrow, depth, registers=128), Direct(1, narrow, depth)
-    between = Direct(min(2, problem.m), wide, depth, registers=128)
-    return list(dict.fromkeys((large, between, small) if problem.n * problem.k > 32 else (small, between)))
+    m, n, k, dtype = problem.m, problem.n, problem.k, problem.a.dtype
+    narrow, wide = (fit(n, most, dtype) for most in (4, 8))
+    # More rows share more loads, and fewer make neighbours' accesses meet.
+    if n * k <= 32:
+        blocks = [(1, narrow), (2, wide)]
+    elif m <= 8 < n:
+        blocks = [(m, narrow), (4, narrow)]
+    else:
+        blocks = [(4, narrow), (4, wide), (2, wide)]
+    depth = fit(k, 8 if dtype.size == 8 else 16, dtype)
+    found = dict.fromkeys(Direct(min(rows, m), columns, depth, registers=128) for rows, columns in blocks)
+    if min(m, n, k) > 16 and portable.can_run(problem):  # most of a tile in shared memory would be used
+        return [portable.candidates(problem)[0], *list(found)[:2]]
+    return list(found)
