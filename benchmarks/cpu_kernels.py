@@ -19,7 +19,7 @@ from timing import OURS, best_times, print_ratios
 
 import cubejit as cj
 
-parallel = numba.njit(parallel=True, fastmath=True)
+parallel = numba.njit(parallel="--serial" not in sys.argv, fastmath=True)
 f32 = np.float32
 random = np.random.default_rng(0)
 SUITES = {"main": {}, "others": {}, "sizes": {}}
@@ -421,14 +421,26 @@ def check(name, rivals):
 
 
 def first_results(names, rounds=3):
-    """The first call of each rival, in new processes with empty caches. Imports are done before it."""
+    """The first call in new processes with no kernel cached, and with bytecode as an installation has it."""
 
-    def seconds(name, rival):
+    def seconds(name, arguments, bytecode):
         with tempfile.TemporaryDirectory() as cache:
-            command = [sys.executable, __file__, "--first", name, rival]
-            return float(subprocess.check_output(command, env={**os.environ, "CUBEJIT_CACHE_DIR": cache}))
+            settings = {
+                "CUBEJIT_CACHE_DIR": cache,
+                "PYTHONPYCACHEPREFIX": bytecode,
+                "PYTHONDONTWRITEBYTECODE": "",
+            }
+            command = [sys.executable, __file__, "--first", name, *arguments]
+            return float(subprocess.check_output(command, env=os.environ | settings))
 
-    return {n: {r: min(seconds(n, r) for _ in range(rounds)) for r in (OURS, "Numba")} for n in names}
+    rivals = {OURS: [OURS], "Numba": ["Numba"], "Numba, serial": ["Numba", "--serial"]}
+    with tempfile.TemporaryDirectory() as bytecode:
+        return {
+            name: {
+                r: min(seconds(name, words, bytecode) for _ in range(rounds)) for r, words in rivals.items()
+            }
+            for name in names
+        }
 
 
 def main(words):

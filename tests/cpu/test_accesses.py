@@ -168,3 +168,14 @@ def test_long_rows_at_any_distance_from_a_cache_line(cpu, shape):
         count.over(shape)(x, out)
         assert np.array_equal(out, x + np.arange(shape[-1]) // 4)
         assert np.count_nonzero(memory) == x.size
+
+
+def test_a_walk_never_touches_an_empty_array(threaded):
+    @cj.kernel
+    def row_sums(x, out):
+        for j in range(x.shape[1]):
+            out[cj.ABSOLUTE_POS] += x.read_checked((cj.ABSOLUTE_POS, j))
+
+    memory, out = fenced(numbers(1024)), np.zeros(50, np.float32)
+    row_sums.over(50)(np.lib.stride_tricks.as_strided(memory[-1:], (0, 100), (400, 4)), out)
+    assert not out.any()

@@ -17,6 +17,8 @@ class Target:
     max_cube_dim: tuple[int, int, int]
     plane_dim: int
     mma_shapes: tuple[tuple[int, int, int], ...] = ()
+    vector_bytes: int = 0  # of a CPU's vector registers
+    vector_registers: int = 0
     features: frozenset[str] = frozenset()
     # Of the operations that have a fallback, those that the backend does itself: "sin" for every type, or
     # "sin.f32" for one. The type of a conversion is its storage float: "cast.bf16". "*" is all of them.

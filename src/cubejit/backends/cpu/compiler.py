@@ -3,7 +3,7 @@
 from cubejit import passes
 from cubejit.backends.cpu import jit
 from cubejit.backends.cpu.codegen.entry import write_module
-from cubejit.backends.cpu.codegen.plan import make_plan
+from cubejit.backends.cpu.codegen.plan import loop_addresses, make_plan
 from cubejit.backends.cpu.machine import Machine
 from cubejit.device.backend import Compiler, Source
 from cubejit.ir import Cubes, Program
@@ -13,12 +13,15 @@ from cubejit.targets.cpu import cpu_target
 class CpuCompiler(Compiler):
     def __init__(self, machine: Machine, threads: int) -> None:
         self.machine = machine
-        self.target = cpu_target(threads, machine.converts_f16)
+        self.target = cpu_target(
+            threads, machine.vector_bytes, machine.vector_registers, machine.converts_f16
+        )
 
     def generate(self, program: Program) -> Source:
         passes.lower(program, self.target)
-        if not isinstance(program.grid, Cubes) or program.grid.units > 1:
-            passes.narrow(program)  # more lanes fit a register; for scalars it would only add conversions
+        if not isinstance(program.grid, Cubes) or program.grid.units > 1:  # more lanes then fit a register
+            wide = loop_addresses(program)
+            passes.narrow(program, lambda value: value not in wide)
         return self.write(program)
 
     def write(self, program: Program, is_flat: bool = False) -> Source:

@@ -13,6 +13,7 @@ from cubejit.backends.cpu.codegen.walks import loop_walks, walks
 from cubejit.backends.cpu.codegen.widths import best_width, power_of_two
 from cubejit.backends.cpu.machine import Machine
 from cubejit.ir import Buffer, Cubes, Op, Over, Program, Region, Value, ops
+from cubejit.passes.rewriting import merges
 
 PLANE = 32
 GUESSED_TRIPS = 16
@@ -45,20 +46,41 @@ class Plan:
         return -(-math.prod(self.dim) // self.width)
 
 
-def make_plan(program: Program, machine: Machine) -> Plan:
-    grid, body = program.grid, list(program.body.walk())
-    if isinstance(grid, Cubes):
+def _lane_axis(program: Program) -> tuple[int, passes.Variation]:
+    """The axis along which a gang's units lie, and how values vary along it."""
+    if isinstance(grid := program.grid, Cubes):
         axis = next((axis for axis in range(3) if grid.dim[axis] > 1), 0)
     else:
         axis = passes.lane_axis(program)
-    variation = passes.variation(program, {(ops.UNIT_POS, axis): (0, 1), (ops.POSITION, axis): (0, 1)})
+    return axis, passes.variation(program, {(ops.UNIT_POS, axis): (0, 1), (ops.POSITION, axis): (0, 1)})
+
+
+def loop_addresses(program: Program) -> set[Value]:
+    """What goes into the scalar addresses in loops. In 32 bits, each trip would widen them anew."""
+    body, (_, variation) = list(program.body.walk()), _lane_axis(program)
+    accesses = {op for op in body if op.code in (ops.LOAD, ops.STORE)}
+    loops = [op for op in body if op.code is ops.LOOP]
+    outermost = set(loops).difference(inner for loop in loops for inner in loop.regions[0].walk())
+    pending = [op.args[0] for loop in outermost for op in loop.regions[0].walk() if op in accesses]
+    sources = {value: given for op in body if op.regions for value, given in merges(op)}
+    found: set[Value] = set()
+    while pending:
+        value = pending.pop()
+        if value not in found and value.dtype.is_integer and variation.offsets(value) is not None:
+            found.add(value)
+            pending += sources.get(value) or (value.op.args if value.op else ())
+    return found
+
+
+def make_plan(program: Program, machine: Machine) -> Plan:
+    grid, body, (axis, variation) = program.grid, list(program.body.walk()), _lane_axis(program)
     values = [value for op in body for value in (*op.results, *(a for r in op.regions for a in r.args))]
     loose = frozenset(value for value in values if variation.offsets(value) is None)
     scattered = loose | {value for value in values if abs(variation.stride(value) or 0) > MAX_SPARSENESS}
     loops = [op for op in body if op.code is ops.LOOP]
     outer = set(_enclosing(program.body, set(loops)))
     walks: dict[Op | None, Sequence[Op]] = {op: loop_walks(op, scattered) for op in loops if op not in outer}
-    plan = Plan(best_width(program, machine, loose, any(walks.values())), axis, loose, walks, 0, bool(loops))
+    plan = Plan(best_width(program, machine, loose, walks), axis, loose, walks, 0, bool(loops))
     plan = (
         _for_cubes(plan, program, grid)
         if isinstance(grid, Cubes)

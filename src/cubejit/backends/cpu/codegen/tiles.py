@@ -92,7 +92,9 @@ class Tiles:
                 f.store(gather(gang, base, offset, tile.item, mask), self._column(tile, word(tile.steps - 1)))
                 return word(tile.steps - 1)
 
-            return either(f, fits, whole, one_step)
+            return either(
+                f, f.all_of(fits, gang.any(mask)), whole, one_step
+            )  # an empty array has no offset 0
 
         taken = f.load(I64, tile.taken)
         step = either(f, self._goes_on(tile, taken, offset, mask), lambda: taken, fill)

@@ -1,5 +1,6 @@
 """How many units a gang has. Several registers' worth hide latencies and spread the scalar work."""
 
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 from cubejit.backends.cpu.machine import Machine
@@ -15,24 +16,26 @@ def power_of_two(least: int) -> int:
     return 1 << (least - 1).bit_length()
 
 
-def best_width(program: Program, machine: Machine, loose: frozenset[Value], has_walks: bool) -> int:
-    """`loose` are the values that need vectors."""
-    body = list(program.body.walk())
+def best_width(
+    program: Program, machine: Machine, loose: frozenset[Value], walks: Mapping[Op | None, Sequence[Op]]
+) -> int:
+    """`loose` are the values that need vectors. The deepest loops decide, if there are any."""
+    body, loops = list(program.body.walk()), _deepest_loops(program.body)
     unit_bytes = max(
         (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
     )
     has_rows = isinstance(program.grid, Over) and program.grid.rank > 1
     registers, room = 2, machine.vector_registers
-    if has_walks:  # each lane reads a stream of its own
+    if any(walks.get(loop) for loop in loops):  # each lane reads a stream of its own
         registers = 1
-    elif any(op.code is ops.LOOP for op in body):
+    elif loops:
         registers = 4
     elif _longest_chain(body, loose) >= LONG_CHAIN:
         # The ends of rows cost more in a wider gang. Outside loops, a few spills cost less than waiting.
         registers, room = 4 if has_rows else 8, 2 * room
     elif sum(op.code is ops.LOAD and op.attr.buffer.space == "global" for op in body) >= MANY_LOADS:
         registers = 4
-    live = _most_alive(program.body, loose)
+    live = max(_peak(region, loose) for region in [loop.regions[0] for loop in loops] or [program.body])
     while registers > 1 and (registers * live > room or registers * len(loose) > MAX_INSTRUCTIONS):
         registers //= 2
     return max(2, min(MAX_WIDTH, power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
@@ -47,17 +50,22 @@ def _longest_chain(body: list[Op], loose: frozenset[Value]) -> int:
     return max(depths.values(), default=0)
 
 
-def _most_alive(body: Region, loose: frozenset[Value]) -> int:
-    """The most vectors in use at once. Only innermost loops count, if there are any."""
-    loops = [op for op in body.walk() if op.code is ops.LOOP]
-    innermost = [
-        op.regions[0] for op in loops if not any(inner.code is ops.LOOP for inner in op.regions[0].walk())
-    ]
-    return max(_peak(list(region.walk()), region.args, loose) for region in innermost or [body])
+def _deepest_loops(body: Region) -> list[Op]:
+    pending, loops = [(op, 0) for op in body.ops], []
+    while pending:
+        op, depth = pending.pop()
+        if op.code is ops.LOOP:
+            depth += 1
+            loops.append((op, depth))
+        pending += ((inner, depth) for region in op.regions for inner in region.ops)
+    deepest = max((depth for _, depth in loops), default=0)
+    return [op for op, depth in loops if depth == deepest]
 
 
-def _peak(body: list[Op], carried: list[Value], loose: frozenset[Value]) -> int:
-    born = dict.fromkeys(carried, 0) | {result: n for n, op in enumerate(body) for result in op.results}
+def _peak(region: Region, loose: frozenset[Value]) -> int:
+    """The most vectors in use at once."""
+    body = list(region.walk())
+    born = dict.fromkeys(region.args, 0) | {result: n for n, op in enumerate(body) for result in op.results}
     last_use = {arg: n for n, op in enumerate(body) for arg in op.args}
     changes = [0] * (len(body) + 1)
     for value, end in last_use.items():
