@@ -46,7 +46,7 @@ TABLE = [
 
 
 def gelu(x):
-    return x * (1 + cj.erf(x / math.sqrt(2))) / 2
+    return 0.5 * x * (1 + cj.erf(x * math.sqrt(0.5)))  # as PyTorch writes it
 
 
 def matrix(batch, rows, columns, dtype, order):

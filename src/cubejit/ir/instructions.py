@@ -101,7 +101,8 @@ COPY_ARRIVE = Instruction("copy_arrive", "barrier", "w")  # holds the phase unti
 
 # cp.async.bulk. Buffers: the shared destination, the global source, the barrier. (bytes)
 BULK_COPY = Instruction("bulk_copy", "tma", "wrw", completed_by="barrier")
-# Buffers: the destination, the barrier. (*coordinates, *im2col offsets, [mask]); options: map, multicast
+# Buffers: the destination, the barrier. (*coordinates, *im2col offsets, [mask]); options: map, multicast,
+# streamed (a hint to evict the box from the cache first)
 TMA_LOAD = Instruction("tma_load", "tma", "ww", completed_by="barrier")
 TMA_STORE = Instruction("tma_store", "tma", "r", completed_by="tma_wait")  # (*coordinates); options: map, add
 TMA_PREFETCH_MAP = Instruction("tma_prefetch_map", "tma")  # option: map
@@ -109,7 +110,7 @@ TMA_COMMIT = Instruction("tma_commit", "tma")
 TMA_WAIT = Instruction("tma_wait", "tma")  # options: pending, read (only until the source may be reused)
 PROXY_FENCE = Instruction("proxy_fence", "tma")  # the unit's shared accesses, before later asynchronous ones
 
-SYNC_CLUSTER = Instruction("sync_cluster", "cluster", group="cluster")  # units that have ended count
+SYNC_CLUSTER = Instruction("sync_cluster", "cluster", group="cluster")  # ended units count; option: publishes
 REMOTE_LOAD = Instruction("remote_load", "cluster", "r")  # (rank) -> a scalar
 REMOTE_STORE = Instruction("remote_store", "cluster", "w")  # (rank, value)
 SYNC_NAMED = Instruction("sync_named", "named_barrier", group="plane")  # (id); options: units, wait

@@ -29,12 +29,17 @@ def cluster_rank() -> Any:
     return CUBE_POS_X % width + width * (CUBE_POS_Y % height + height * (CUBE_POS_Z % depth))
 
 
-def sync_cluster() -> None:
-    """Like `sync_cube`, for every unit of the cluster."""
+def sync_cluster(*, publish: bool = True) -> None:
+    """Like `sync_cube`, for every unit of the cluster.
+
+    Without `publish` it is faster, and of what was written other cubes see only that barriers are ready.
+    """
     if cluster_size() == 1:
         sync_cube()
     else:
-        issue(instructions.SYNC_CLUSTER)
+        if not publish:
+            sync_cube()
+        issue(instructions.SYNC_CLUSTER, publishes=publish)
 
 
 def checked_rank(rank: Any) -> tuple[Any, Any]:

@@ -13,8 +13,8 @@ from cubejit.targets import Target
 def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
     """Lowers a traced program for a GPU, in place, and says how its units become threads."""
     passes.lower(program, target)
-    if target.has("fast_f64") and not program.fast_math:
-        multiply_by_reciprocals(program)
+    if not program.fast_math:
+        multiply_by_reciprocals(program, target)
     grid: Grid
     if isinstance(program.grid, Cubes):
         x, y, z = (most - most % size for most, size in zip(max_counts, program.grid.cluster, strict=True))

@@ -99,7 +99,7 @@ def _plain(text: str) -> Callable[[Site], str]:
 
 
 def _barrier_init(s: Site) -> str:
-    fences = " fence.mbarrier_init.release.cluster; fence.proxy.async.shared::cta;" * (s.arch >= 90)
+    fences = " fence.mbarrier_init.release.cluster;" * (s.arch >= 90)
     return _asm(f"mbarrier.init.shared.b64 [%0], %1;{fences}", [s.shared(0), *s.inputs()])
 
 
@@ -176,7 +176,7 @@ def _tma_load(s: Site) -> str:
 def _tma_store(s: Site) -> str:
     rank = len(s["map"].axes)
     kind = f"cp{'.reduce' * s['add']}.async.bulk.tensor.{rank}d.global.shared::cta{'.add' * s['add']}"
-    text = _hinted(s, f"{kind}.bulk_group", f"[%1, {_numbered(2, rank)}], [%0]")
+    text = f"{kind}.bulk_group [%1, {_numbered(2, rank)}], [%0];"
     return _asm(text, [s.shared(0), ("l", f"{s.map}"), *s.inputs()[::-1]])
 
 
@@ -276,7 +276,7 @@ _PRINTERS: dict[Instruction, Callable[[Site], str]] = {
     ins.TMA_COMMIT: _plain("cp.async.bulk.commit_group;"),
     ins.TMA_WAIT: lambda s: _asm(f"cp.async.bulk.wait_group{'.read' * s['read']} {s['pending']:d};"),
     ins.PROXY_FENCE: _plain("fence.proxy.async.shared::cta;"),
-    ins.SYNC_CLUSTER: _plain("barrier.cluster.arrive; barrier.cluster.wait;"),
+    ins.SYNC_CLUSTER: lambda s: _asm(f"barrier.cluster.arrive{'' if s['publishes'] else '.relaxed'}; barrier.cluster.wait;"),
     ins.REMOTE_LOAD: lambda s: f"{s.results[0]} = {_remote(s)};",
     ins.REMOTE_STORE: lambda s: f"{_remote(s)} = {s.args[1]};",
     ins.SYNC_NAMED: lambda s: _asm(

@@ -201,10 +201,11 @@ class Ordering:
             self.settled = self.clock
         self._pool(units, self.batch.cube)
 
-    def sync_cluster(self, units: Units) -> None:
+    def sync_cluster(self, units: Units, publishes: bool) -> None:
         """Orders the accesses of one whole cluster."""
         self.sync_cube(units)
-        self.teach(units, self.past_of(units[:: self._grid.cube_units]))
+        past = self.past_of(units[:: self._grid.cube_units])
+        self.teach(units, past if publishes else unpublished(past))
 
     def sync_plane(self, units: Units) -> None:
         """Orders the accesses of those units of each plane that are here."""

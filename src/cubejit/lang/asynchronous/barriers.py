@@ -131,16 +131,17 @@ class Barrier:
         if isinstance(self.phases, HardwarePhases):
             issue(instructions.COPY_ARRIVE, [self._place])
 
-    def tma_load(self, map: Any, dst: Any, coords: Any, multicast: Any = None) -> None:
+    def tma_load(self, map: Any, dst: Any, coords: Any, multicast: Any = None, *, streamed: bool = False) -> None:
         """Copies the box that begins at `coords`. Its bytes count in full, also where it is outside.
 
         `multicast` is a mask of ranks: each of those cubes gets the box, and the bytes on its own barrier.
+        `streamed` says that it is not needed again, so that the cache keeps other things.
         """
-        tma.load(map, dst, self._place, coords, None, multicast)
+        tma.load(map, dst, self._place, coords, None, multicast, streamed)
 
     def tma_load_im2col(self, map: Any, dst: Any, coords: Any, offsets: Any, multicast: Any = None) -> None:
         """Copies pixels from the window origin `coords` on, each moved by the filter tap `offsets`."""
-        tma.load(map, dst, self._place, coords, offsets, multicast)
+        tma.load(map, dst, self._place, coords, offsets, multicast, False)
 
     def _in_cube(self, rank: Any) -> "Barrier":
         rank, exists = checked_rank(rank)

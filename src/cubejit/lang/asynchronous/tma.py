@@ -58,7 +58,7 @@ def prefetch(map: TensorMap) -> None:
     issue(instructions.TMA_PREFETCH_MAP, map=map._encoded())
 
 
-def load(map: Any, dst: Any, barrier: Place, coords: Any, offsets: Any, multicast: Any) -> None:
+def load(map: Any, dst: Any, barrier: Place, coords: Any, offsets: Any, multicast: Any, streamed: bool) -> None:
     map, coords = _through_views(map, coords)
     place, operands, ok = _ends(map, dst, coords)
     if (offsets is None) != (map.boxes.corners is None):
@@ -78,7 +78,7 @@ def load(map: Any, dst: Any, barrier: Place, coords: Any, offsets: Any, multicas
         ok = both(ok, demand((multicast > 0) & (multicast < 1 << cluster_size()), text))
     if reaches_others:
         operands.append(cast(multicast, u16))
-    options = {"map": map._encoded(), "multicast": reaches_others}
+    options = {"map": map._encoded(), "multicast": reaches_others, "streamed": streamed}
     _issue_if(ok, instructions.TMA_LOAD, [place, barrier], operands, options)
 
 

@@ -13,7 +13,7 @@ class TmaLoader:
 
     `x` is a whole argument with its contiguous axis last: (*batch, width, k), or (*batch, k, width) if not
     `k_major`. A batch axis of size 1 is broadcast. If the cubes of a cluster need the same tile, it is
-    `shared`: each loads a part for all.
+    `shared`: each loads a part for all. If `x` is read only once, `streamed` spares the cache.
     """
 
     map: cj.TensorMap
@@ -21,8 +21,18 @@ class TmaLoader:
     width: cj.Const[int]
     k_major: cj.Const[bool]
     sharers: cj.Const[int]
+    streamed: cj.Const[bool]
 
-    def __init__(self, x: cj.Tensor, width: int, stages: int, k_major: bool = True, shared: bool = False):
+    def __init__(
+        self,
+        x: cj.Tensor,
+        width: int,
+        stages: int,
+        k_major: bool = True,
+        shared: bool = False,
+        streamed: bool = False,
+    ):
+        self.streamed = streamed
         self.width, self.k_major, self.sharers = width, k_major, cj.cluster_size() if shared else 1
         row = ROW_BYTES // x.dtype.size
         rows = width // self.sharers if k_major else row
@@ -44,16 +54,18 @@ class TmaLoader:
         outer = [cj.min(index, size - 1) for index, size in zip(batch, self.map.shape, strict=False)]
         everyone = (1 << self.sharers) - 1 if self.sharers > 1 else None
         rank = cj.cluster_rank() if self.sharers > 1 else 0
+
+        def copy(box: cj.Tensor, *coords: Any) -> None:
+            barrier.tma_load(self.map, box, (*outer, *coords), everyone, streamed=self.streamed)
+
         if self.k_major:
             first = rank * (self.width // self.sharers)
-            barrier.tma_load(self.map, self.boxes[stage, first:], (*outer, start + first, k), everyone)
+            copy(self.boxes[stage, first:], start + first, k)
             return
         count = self.width // self.depth
         for first in cj.unroll(range(0, count, self.sharers)):
             if (box := first + rank) < count:
-                barrier.tma_load(
-                    self.map, self.boxes[stage, box], (*outer, k, start + box * self.depth), everyone
-                )
+                copy(self.boxes[stage, box], k, start + box * self.depth)
 
     def left(self, stage: Any, first: Any = 0, count: int | None = None) -> Any:
         """`count` rows of a stage from `first` on, as the `a` of `cj.wgmma.execute`."""

@@ -25,7 +25,7 @@ class Pipeline:
         if cj.UNIT_POS == 0:
             self.full.init(1)
             self.empty.init(readers * cj.cluster_size())
-        cj.sync_cluster()
+        cj.sync_cluster(publish=False)
 
     def acquire(self, nbytes: int) -> tuple[Any, cj.Barrier]:
         """For the one producing unit: the next free stage, and the barrier that expects its bytes."""
@@ -56,7 +56,7 @@ class Pipeline:
             cj.remote(self.empty[stage], cj.UNIT_POS_PLANE).arrive(publish=False)
 
     def skip(self, count: Any) -> None:
-        """Passes over stages that other consumers take. They must have waited for them before the next `wait`."""
+        """Passes over stages that other consumers take, and must have waited for before our next `wait`."""
         laps, stage = divmod(cj.u32(self.stage + count), self.stages)
         self.stage, self.parity = cj.i32(stage), self.parity ^ cj.i32(laps & 1)
 

@@ -2,13 +2,26 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import cubejit as cj
 from cubejit.ops.parts.loaders import ROW_BYTES
+from cubejit.ops.parts.packing import ALIGN, is_mappable
 
 ROWS = 16  # that a plane holds of an accumulator's 64
 BUFFERS = 2
+
+Route = Literal["tma", "vectors", "scalars"]
+
+
+def route_for(out: cj.Array) -> Route:
+    """The fastest way from shared memory to this array."""
+    if out.dtype.size == 1:
+        return "scalars"
+    if is_mappable(out):
+        return "tma"
+    dense = all(step == math.prod(out.shape[axis + 1 :]) for axis, step in enumerate(out.steps))
+    return "vectors" if dense and out.alignment >= ALIGN else "scalars"
 
 
 def staging_bytes(planes: int) -> int:
@@ -20,23 +33,28 @@ def staging_bytes(planes: int) -> int:
 class TileWriter:
     """Writes wgmma's accumulators of `width` columns to `out`, a whole (*batch, m, n) argument.
 
-    With `by_tma` the copy engine does it, which needs an array that a tensor map can have. The first
-    `planes` planes of the cube may write.
+    `route` is what `route_for(out)` says on the host. The first `planes` planes of the cube may write.
     """
 
     out: cj.Tensor
-    map: cj.TensorMap | None
+    route: cj.Const[Route]
+    map: Any
     pieces: cj.Tensor
     buffer: Any
 
-    def __init__(self, out: cj.Tensor, width: int, planes: int, by_tma: bool = True) -> None:
+    def __init__(self, out: cj.Tensor, width: int, planes: int, route: Route = "tma"):
+        self.out, self.route, self.buffer = out, route, cj.i32(0)
         dtype = out.dtype if out.dtype.size > 1 else cj.f32 if out.dtype.is_float else cj.i32
         columns = math.gcd(width, ROW_BYTES // dtype.size)
-        swizzle = columns * dtype.size if columns * dtype.size >= 32 else None
-        box = (1,) * (out.ndim - 2) + (ROWS, columns)
-        self.out, self.buffer = out, cj.i32(0)
-        self.map = cj.TensorMap.tiled(out, box, swizzle) if by_tma and dtype is out.dtype else None
-        self.pieces = cj.shared((planes, BUFFERS, ROWS, columns), dtype, 128, swizzle).unchecked
+        if route == "tma":
+            swizzle = columns * dtype.size if columns * dtype.size >= 32 else None
+            self.map = cj.TensorMap.tiled(out, (1,) * (out.ndim - 2) + (ROWS, columns), swizzle)
+            self.pieces = cj.shared((planes, BUFFERS, ROWS, columns), dtype, 128, swizzle).unchecked
+            if cj.UNIT_POS == 0:
+                cj.tma.prefetch(self.map)
+        else:
+            padded = cj.shared((planes, ROWS, columns + ALIGN // dtype.size), dtype).unchecked
+            self.map, self.pieces = None, padded[..., :columns]
 
     def write(
         self, acc: cj.Fragment, corner: tuple[Any, ...], epilogue: Callable[..., Any] | None = None
@@ -74,13 +92,21 @@ class TileWriter:
             cj.tma.wait(read=True)
 
     def _send(self, piece: cj.Fragment, corner: tuple[Any, ...]) -> None:
+        if self.route == "tma":
+            self._send_by_tma(piece, corner)
+            return
+        staged = self.pieces[cj.PLANE_POS]
+        piece.store(staged)
+        cj.sync_plane()
+        if self.route == "vectors" and corner[-1] + staged.shape[1] <= self.out.shape[-1]:
+            _copy_vectors(staged, self.out, corner)
+        else:
+            _copy_scalars(staged, self.out, corner)
+        cj.sync_plane()
+
+    def _send_by_tma(self, piece: cj.Fragment, corner: tuple[Any, ...]) -> None:
         staged = self.pieces[cj.PLANE_POS, self.buffer]
         self.buffer ^= 1
-        if self.map is None:
-            piece.store(staged)
-            cj.sync_plane()
-            self._copy_out(staged, corner)
-            return
         if cj.UNIT_POS_PLANE == 0:
             cj.tma.wait(BUFFERS - 1, read=True)
         cj.sync_plane()
@@ -91,12 +117,34 @@ class TileWriter:
             cj.tma.store(staged, self.map, corner)
             cj.tma.commit()
 
-    def _copy_out(self, staged: cj.Tensor, corner: tuple[Any, ...]) -> None:
-        """Neighbouring lanes take neighbouring columns, so that their stores meet in one line."""
-        *batch, top, left = corner
-        out, columns = self.out[tuple(batch)] if batch else self.out, staged.shape[1]
-        width = min(columns, cj.PLANE_DIM)
-        first, column = divmod(cj.UNIT_POS_PLANE, width)
-        for row in range(first, cj.min(ROWS, out.shape[0] - top), cj.PLANE_DIM // width):
-            for across in cj.unroll(range(0, columns, width)):
-                out.write_checked((top + row, left + column + across), staged[row, column + across])
+
+@cj.func
+def _copy_scalars(staged: cj.Tensor, out: cj.Tensor, corner: tuple[Any, ...]) -> None:
+    """Neighbouring lanes take neighbouring columns, so that their stores meet in one line."""
+    *batch, top, left = corner
+    rows = cj.clamp(out.shape[-2] - top, 0, ROWS)
+    for element in range(cj.UNIT_POS_PLANE, rows * staged.shape[1], cj.PLANE_DIM):
+        row, column = divmod(element, staged.shape[1])
+        out.write_checked((*batch, top + row, left + column), staged[row, column])
+
+
+@cj.func
+def _copy_vectors(staged: cj.Tensor, out: cj.Tensor, corner: tuple[Any, ...]) -> None:
+    """Wherever a row starts, all of it but one vector's worth at its two ends is aligned vectors."""
+    *batch, top, left = corner
+    lanes, columns, flat = ALIGN // out.dtype.size, staged.shape[1], out.flat.unchecked
+    vectors, per_row = cj.vectorized(flat[: len(flat) // lanes * lanes], lanes), columns // lanes
+    first_row, own = divmod(cj.UNIT_POS_PLANE, per_row)
+    origin = sum(index * out.stride(axis) for axis, index in enumerate(map(int, (*batch, top)))) + int(left)
+    for down in cj.unroll(range(0, ROWS, cj.PLANE_DIM // per_row)):
+        row = first_row + down
+        start = origin + row * out.stride(-2)
+        head = -start % lanes
+        if row < ROWS and top + row < out.shape[-2]:
+            if own < per_row - 1:
+                values = [staged[row, head + own * lanes + k] for k in range(lanes)]
+                vectors[(start + head) // lanes + own] = cj.vector(*values)
+            for first in cj.unroll(range(0, lanes, per_row)):
+                if first + own < lanes:
+                    column = (head - lanes + first + own) % columns
+                    flat[start + column] = staged[row, column]

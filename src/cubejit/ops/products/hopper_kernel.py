@@ -49,6 +49,7 @@ class Tiling:
 class Operand:
     array: Any  # (*batch, m or n, k), or its last two axes swapped
     k_major: cj.Const[bool]
+    streamed: cj.Const[bool]
 
 
 def product(
@@ -58,13 +59,13 @@ def product(
     epilogue: Epilogue,
     steps_each: Any,
     tiling: cj.Const[Tiling],
-    by_tma: cj.Const[bool],
+    route: cj.Const[writers.Route],
 ) -> None:
     """With `steps_each`, the first axis of `out` holds the sums over parts of k, that many stages long."""
     stages = tiling.stages(cj.target())
-    left = TmaLoader(a.array, tiling.m, stages, a.k_major, tiling.shared == "a")
-    right = TmaLoader(b.array, tiling.n, stages, b.k_major, tiling.shared == "b")
-    writer = TileWriter(out, tiling.n, 4 * tiling.groups, by_tma)
+    left = TmaLoader(a.array, tiling.m, stages, a.k_major, tiling.shared == "a", a.streamed)
+    right = TmaLoader(b.array, tiling.n, stages, b.k_major, tiling.shared == "b", b.streamed)
+    writer = TileWriter(out, tiling.n, 4 * tiling.groups, route)
     if GROUP * tiling.groups == cj.UNIT_POS:
         cj.tma.prefetch(left.map)
         cj.tma.prefetch(right.map)

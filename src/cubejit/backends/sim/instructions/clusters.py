@@ -26,7 +26,7 @@ class Clusters:
         came = (self._has_arrived | self.has_ended).reshape(-1, self._size).all(axis=1)
         for members in self._batch.units.reshape(-1, self._size)[came]:
             if self._has_arrived[members].any():
-                self._order.sync_cluster(members)
+                self._order.sync_cluster(members, op.attr.options["publishes"])
                 self._has_arrived[members], self._may_go[members] = False, True
         may_go: Mask = self._may_go[units]
         return may_go
