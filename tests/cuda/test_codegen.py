@@ -311,5 +311,5 @@ def test_products_that_cannot_overlap_are_warned_of():
     out = np.zeros((64, 64), np.float32)
     with warnings.catch_warnings(action="error"):
         assert source_of(hasty[1, 128], out, 2, False).count("wgmma.mma_async") == 4
-    with pytest.warns(RuntimeWarning, match=r"(?s)`hasty` will be slow.*wgmma"):
+    with pytest.warns(RuntimeWarning, match=r"(?s)`hasty` will be slow.*GMMA"):
         source_of(hasty[1, 128], out, 2, True)
