@@ -276,7 +276,9 @@ _PRINTERS: dict[Instruction, Callable[[Site], str]] = {
     ins.TMA_COMMIT: _plain("cp.async.bulk.commit_group;"),
     ins.TMA_WAIT: lambda s: _asm(f"cp.async.bulk.wait_group{'.read' * s['read']} {s['pending']:d};"),
     ins.PROXY_FENCE: _plain("fence.proxy.async.shared::cta;"),
-    ins.SYNC_CLUSTER: lambda s: _asm(f"barrier.cluster.arrive{'' if s['publishes'] else '.relaxed'}; barrier.cluster.wait;"),
+    ins.SYNC_CLUSTER: lambda s: _asm(
+        f"barrier.cluster.arrive{'' if s['publishes'] else '.relaxed'}; barrier.cluster.wait;"
+    ),
     ins.REMOTE_LOAD: lambda s: f"{s.results[0]} = {_remote(s)};",
     ins.REMOTE_STORE: lambda s: f"{_remote(s)} = {s.args[1]};",
     ins.SYNC_NAMED: lambda s: _asm(
