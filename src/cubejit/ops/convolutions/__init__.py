@@ -1,0 +1,1 @@
+"""`conv` and its relatives: their meaning, and a module for each way to compute them."""

@@ -1,0 +1,54 @@
+"""A convolution in the two forms that paths take: forward, and the gradient of its filter.
+
+The gradient of the input, which is also the transposed convolution, is a forward convolution for each phase
+of the stride, on strided views of the result and reversed views of the filter.
+"""
+
+import math
+from dataclasses import dataclass
+
+import cubejit as cj
+from cubejit.ops.parts.epilogues import Epilogue
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a filter's taps fall: tap t of output pixel p reads `p * stride + t * dilation - padding`."""
+
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[int, ...]  # before each axis, and perhaps negative; what lies outside the image is 0
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """y = epilogue(conv(x, w)), or with `of_weights`, w = the gradient of the filter given x and y's.
+
+    The arrays have 1 to 3 spatial axes, no size 0, and any strides: the channels are the last axis here,
+    wherever they lie in memory. The one that is written overlaps nothing that is read.
+    """
+
+    x: cj.Array  # (images, *sizes, channels)
+    w: cj.Array  # (filters, *taps, channels // groups)
+    y: cj.Array  # (images, *pixels, filters)
+    window: Window
+    groups: int = 1
+    epilogue: Epilogue = Epilogue()  # its positions are those of y, and its terms vary only by filter
+    of_weights: bool = False
+
+    @property
+    def taps(self) -> tuple[int, ...]:
+        return self.w.shape[1:-1]
+
+    @property
+    def rows(self) -> int:
+        """Of the implicit matrix: the pixels of all the results."""
+        return math.prod(self.y.shape[:-1])
+
+    @property
+    def sum_type(self) -> cj.DType:
+        return cj.f64 if self.x.dtype is cj.f64 else cj.f32
+
+    @property
+    def target(self) -> cj.Target:
+        return self.y.device.target
