@@ -24,7 +24,8 @@ class SharedOperand:
         x = tensor_in("shared", x, what)
         if x.ndim not in (2, 3) or x.lanes:
             raise CompileError(f"{what} is a 2-D array of scalars, or a 3-D one of boxes side by side.")
-        self.buffer, self.size = x.buffer, x.dtype.size
+        self.buffer = x.buffer
+        self.size: int = x.dtype.size
         self.span: int = x.swizzle.span if x.swizzle else _UNIT
         k_axis, other_axis = (-1, -2) if name == "a" else (-2, -1)
         self.across_k = not is_exactly(x.steps[k_axis], 1)  # whether rows run along m or n
@@ -43,7 +44,7 @@ class SharedOperand:
         depth, found = (height, width) if self.across_k else (width, height)
         if not is_const([depth, box_step]):
             raise CompileError(f"{what} needs a length along k that is known at compile time.")
-        self.depth, self.box_step = int(depth), int(box_step) * self.size
+        self.depth, self.box_step = int(depth), int(box_step * self.size)
         whole_rows = x.ndim == 2 or x.shape[along] * self.size == self.span
         if self.box_step < 0 or self.box_step % (_ROWS * self.span):
             raise CompileError(f"{what} needs boxes that follow each other at a multiple of {_ROWS} rows.")

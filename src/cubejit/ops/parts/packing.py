@@ -28,18 +28,30 @@ def padded_length(length: int, dtype: cj.DType) -> int:
     return -(-length // unit) * unit
 
 
+def scratch_bytes(x: cj.Array) -> int:
+    """What `packed` allocates."""
+    return 0 if is_mappable(x) else copied_bytes(x)
+
+
+def copied_bytes(x: cj.Array) -> int:
+    return x.nbytes // x.shape[-1] * padded_length(x.shape[-1], x.dtype)
+
+
 def packed(x: cj.Array) -> cj.Array:
     """An equal array that `is_mappable`: `x` itself if it is."""
-    if is_mappable(x):
-        return x
+    return x if is_mappable(x) else copied(x)[..., : x.shape[-1]]
+
+
+def copied(x: cj.Array) -> cj.Array:
+    """A contiguous copy, whose rows are filled with zeros to their `padded_length`."""
     *outer, length = x.shape
     copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
     if abs(x.strides[-2]) < abs(x.strides[-1]):
-        tiles = -(-x.shape[-2] // _TILE) * -(-length // _TILE)
+        tiles = -(-x.shape[-2] // _TILE) * -(-copy.shape[-1] // _TILE)
         _copy_across[(tiles, x.size // (x.shape[-2] * length)), _UNITS](x, copy)
     else:
         _copy_along.over(copy.shape)(x, copy)
-    return copy[..., :length]
+    return copy
 
 
 @cj.kernel(checked=False)
@@ -51,7 +63,7 @@ def _copy_along(x: cj.Tensor, copy: cj.Tensor) -> None:
 def _copy_across(x: cj.Tensor, copy: cj.Tensor) -> None:
     """`x` is contiguous down its columns, so tiles turn in shared memory."""
     batch = unravel(cj.CUBE_POS_Y, x.shape[:-2])
-    down, across = divmod(cj.u32(cj.CUBE_POS_X), cj.u32(cj.div_ceil(x.shape[-1], _TILE)))
+    down, across = divmod(cj.u32(cj.CUBE_POS_X), cj.u32(cj.div_ceil(copy.shape[-1], _TILE)))
     top, left = int(down) * _TILE, int(across) * _TILE
     tile = cj.shared((_TILE, _TILE + max(1, 4 // x.dtype.size)), x.dtype)
     slow, fast = divmod(cj.UNIT_POS, _TILE)

@@ -3,11 +3,11 @@
 import dataclasses
 
 import cubejit as cj
-from cubejit.ops.products import cpu, hopper, portable, skinny, tiny
+from cubejit.ops.products import ampere, cpu, hopper, portable, skinny, tiny
 from cubejit.ops.products.problem import Candidate, Path, Problem
 
 # The first that can run a problem and suits it is used.
-PATHS: tuple[Path, ...] = (cpu, tiny, skinny, hopper, portable)
+PATHS: tuple[Path, ...] = (cpu, tiny, skinny, hopper, ampere, portable)
 
 _GOLDEN = 0x9E3779B1  # 2**32 over the golden ratio: its multiples scatter well
 
