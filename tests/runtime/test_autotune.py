@@ -36,7 +36,8 @@ def timed(monkeypatch):
     """The configs that were timed. The one nearest 64 is the fastest."""
     configs = []
 
-    def time_cold(work):
+    def time_cold(work, reset):
+        reset()
         configs.append(work())
         return 1 + abs(configs[-1] - 64)
 
@@ -140,7 +141,7 @@ def test_threads_share_a_tuner(timed):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(work, range(200, 204))) == [(64, n) for n in range(200, 204)]
-    assert timed.count(32) == 2
+    assert timed.count(32) == 3
 
 
 def test_candidates_compile_at_the_same_time(timed, monkeypatch):

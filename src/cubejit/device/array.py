@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
@@ -18,32 +20,34 @@ if TYPE_CHECKING:
     from cubejit.device.device import Device
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Array:
     """A strided array in a device's memory, from `device.array`, `.empty`, `.zeros` or `cj.from_dlpack`."""
 
-    def __init__(
-        self, device: Device, memory: Memory, view: np.ndarray[Any, Any], dtype: DType, writable: bool = True
-    ) -> None:
-        self.device = device
-        self.memory = memory
-        self.dtype = dtype
-        self.writable = writable
-        self.shape: tuple[int, ...] = view.shape
-        self.strides: tuple[int, ...] = view.strides  # in bytes
-        self.address = address_of(view)
-        self._view = view  # does the index arithmetic; never read, since the address may be a GPU's
+    device: Device
+    memory: Memory
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: DType
+    writable: bool = True
+
+    @cached_property
+    def _view(self) -> np.ndarray[Any, Any]:
+        """Does the index arithmetic. It is never read, since the address may be a GPU's."""
+        return strided(self.address, self.shape, self.strides, self.dtype.size, self.memory)
 
     @property
     def ndim(self) -> int:
-        return self._view.ndim
+        return len(self.shape)
 
     @property
     def size(self) -> int:
-        return self._view.size
+        return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        return self._view.nbytes
+        return self.size * self.dtype.size
 
     @property
     def T(self) -> Array:
@@ -79,8 +83,7 @@ class Array:
         element = dtypes.as_dtype(dtype)
         if element is None or element.weak:
             raise TypeError(f"no device holds elements of type {dtype}")
-        view = self._view.view(dtypes.unsigned(element).dtype)
-        return Array(self.device, self.memory, view, element, self.writable)
+        return self._viewed(self._view.view(dtypes.unsigned(element).dtype), element)
 
     def as_strided(self, shape: Sequence[int], steps: Sequence[int], offset: int = 0) -> Array:
         """A view with any strides and offset, in elements, that keep it between this array's ends."""
@@ -99,7 +102,7 @@ class Array:
         return self.device is other.device and max(low, other_low) < min(high, other_high)
 
     def read_only(self) -> Array:
-        return Array(self.device, self.memory, self._view, self.dtype, writable=False)
+        return replace(self, writable=False)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -148,8 +151,9 @@ class Array:
     def __repr__(self) -> str:
         return f"Array(shape={self.shape}, dtype={self.dtype}, device={self.device.name!r})"
 
-    def _viewed(self, view: np.ndarray[Any, Any]) -> Array:
-        return Array(self.device, self.memory, view, self.dtype, self.writable)
+    def _viewed(self, view: np.ndarray[Any, Any], dtype: DType | None = None) -> Array:
+        layout = address_of(view), view.shape, view.strides
+        return Array(self.device, self.memory, *layout, dtype or self.dtype, self.writable)
 
 
 def _basic_index(part: Any) -> int | slice | EllipsisType | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import time
@@ -15,7 +16,7 @@ import numpy as np
 from cubejit.device import alarm, dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.backend import Compiler, Executable, Source
-from cubejit.device.memory import ALIGNMENT, Memory, address_of, strided
+from cubejit.device.memory import ALIGNMENT, Memory, address_of
 from cubejit.ir import DType, dtypes
 from cubejit.targets import Target
 
@@ -48,8 +49,12 @@ class Device(ABC):
     def time(self, work: Callable[[], object], repeats: int) -> float:
         """The seconds that the device takes over `repeats` calls of `work`."""
 
-    def time_cold(self, work: Callable[[], object]) -> float:
-        """The seconds of one call, as far as possible without the host's share and with nothing cached."""
+    def time_cold(self, work: Callable[[], object], reset: Callable[[], None]) -> float:
+        """The seconds of one call, as far as possible without the host's share and with nothing cached.
+
+        `reset` undoes a call, and comes before each.
+        """
+        reset()
         return self.time(work, 1)
 
     def borrow(self, owner: object, briefly: bool = False) -> Memory:
@@ -86,15 +91,15 @@ class Device(ABC):
         sizes, element = dense_layout(shape, dtype)
         if zeroed and element is dtypes.ue8m0:
             raise ValueError("ue8m0 has no zero")
-        nbytes = max(math.prod(sizes) * element.size, 1)
+        *strides, nbytes = itertools.accumulate(reversed(sizes), operator.mul, initial=element.size)
+        nbytes = max(nbytes, 1)
         if (inside := scope.current.get()) and inside.device is self:
             memory, address = inside.allocate(nbytes, zeroed)
         else:
             memory, address = self.allocate(nbytes)
             if zeroed:
                 memory.clear(address, nbytes)
-        strides = [element.size * math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
-        return Array(self, memory, strided(address, sizes, strides, element.size, memory), element)
+        return Array(self, memory, address, sizes, tuple(reversed(strides)), element)
 
     def array(self, host: Any) -> Array:
         """A copy, in C order, of anything that `np.asarray` takes."""
@@ -127,7 +132,7 @@ class HostDevice(Device):
 
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
         block = np.empty(nbytes + ALIGNMENT, np.uint8)
-        return Memory(block), address_of(block) + -address_of(block) % ALIGNMENT
+        return Memory(block), (address_of(block) + ALIGNMENT - 1) & -ALIGNMENT
 
     def time(self, work: Callable[[], object], repeats: int) -> float:
         start = time.perf_counter()

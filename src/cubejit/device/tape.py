@@ -56,6 +56,9 @@ class Code(IntEnum):
     END = auto()  # returns the object a
 
 
+_MAY_GIVE_UP = frozenset({Code.GUARD, Code.ADD, Code.SUB, Code.MUL, Code.DIV})
+
+
 class Step(NamedTuple):
     code: Code
     number: int = 0
@@ -78,19 +81,19 @@ class Tape:
         self.replayable = True  # false once the launch does something that is not recorded
         self.is_dry = False  # whether C calls are only recorded, their work being done already
         self._committed = False
-        self._known: dict[Step, int] = {}
+        self._known: dict[tuple[int, ...], int] = {}
         self._blocks: list[array.array[int]] = []
 
     def add(self, code: Code, number: int = 0, *operands: int) -> int:
         """Appends a step and gives the register of its result."""
-        assert not (self._committed and code is Code.GUARD), "a replay could launch twice"
+        assert not (self._committed and code in _MAY_GIVE_UP), "a replay could launch twice"
         self.steps.append(Step(code, number, *operands))
         return FIRST_RESULT + len(self.steps) - 1
 
     def once(self, code: Code, number: int = 0, *operands: int) -> int:
         """Like `add`, for a step that need not be repeated."""
-        step = Step(code, number, *operands)
-        return self._known.get(step) or self._known.setdefault(step, self.add(*step))
+        step = code, number, *operands
+        return self._known.get(step) or self._known.setdefault(step, self.add(code, number, *operands))
 
     def register(self, value: Int | Ref) -> int:
         return self.once(Code.COPY, value) if isinstance(value, int) else value.register

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import enum
 import inspect
 import math
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,16 +19,19 @@ from cubejit.runtime.constants import Constants
 from cubejit.runtime.operands import Operand, read_operand
 from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
 from cubejit.runtime.passing import PYTHON_TYPES, Passing, Unresolved, of_fields
-from cubejit.runtime.trees import keywords
+from cubejit.runtime.trees import attributes, keywords
 
 # Makes what the kernel's function receives. The dict holds the mutable objects made so far in this trace.
 Maker = Callable[[dict[int, Any]], Any]
+MOST_ITEMS = 1024  # in the tuples and lists of one launch
 
 
 class Arguments:
     def __init__(self, tape: Tape, constants: Constants) -> None:
         self._tape = tape
         self._constants = constants
+        self._aligned = staging.Aligner().aligned
+        self._items = 0
         self._mutable: dict[type, list[tuple[Ref, Maker]]] = {}
         self._watched: list[tuple[object, object]] = []
         self.key: list[object] = []
@@ -56,7 +57,7 @@ class Arguments:
 
     def add_counts(self, counts: Operand) -> None:
         """Passes the array that holds the cube counts, after all others."""
-        self.arrays.append(ArrayArgument(staging.aligned(counts), set(range(len(counts.shape))), []))
+        self.arrays.append(ArrayArgument(self._aligned(counts), set(range(len(counts.shape))), []))
         self.key.append(("counts", self.arrays[-1].key))
 
     @property
@@ -118,8 +119,8 @@ class Arguments:
             return self._shared(ref, lambda: self._struct(name, ref))
         if kind.__hash__ is None:
             raise LaunchError(
-                f"argument {name} is a {kind.__name__}, which is no array, number, tuple, list or struct "
-                "and is not hashable; annotate it cj.Const[...] to compile the kernel for its value"
+                f"argument {name} is of type {kind.__name__}, which is no array, number, tuple, list or "
+                "struct and is not hashable; annotate it cj.Const[...] to compile the kernel for its value"
             )
         return self._constant(name, ref)
 
@@ -170,12 +171,18 @@ class Arguments:
             raise operand.refusal(
                 f"has the shape {shape}, whose last axis does not divide into vectors of {lanes[-1]}"
             )
-        array = ArrayArgument(staging.aligned(operand), {axis % ndim for axis in static_axes}, lanes)
+        array = ArrayArgument(self._aligned(operand), {axis % ndim for axis in static_axes}, lanes)
         self.arrays.append(array)
         self.key.append(array.key)
         return lambda made: array.traced()
 
     def _sequence(self, name: str, ref: Ref, kind: Any, passing: Passing) -> Maker:
+        self._items += len(ref.value)
+        if self._items > MOST_ITEMS:
+            raise LaunchError(
+                f"argument {name} has {len(ref.value):,} items, but the tuples and lists of a launch hold "
+                f"at most {MOST_ITEMS:,} in all; pass an array"
+            )
         items = ref.items()
         self.key.append((kind, len(items)))
         fields = getattr(kind, "_fields", None)
@@ -186,14 +193,9 @@ class Arguments:
         return lambda made: kind._make(make(made) for make in named.values())
 
     def _struct(self, name: str, ref: Ref) -> Maker:
-        struct = ref.value
-        names = [field.name for field in dataclasses.fields(struct)]
-        if hasattr(struct, "__dict__") and ref.attr("__dict__").field(0) != len(names):
-            # Attributes beyond the fields go the same way, or they would go stale.
-            every = self._tape.call(tuple, ref.attr("__dict__")).items()
-            names = [*dict.fromkeys(names + [self._tape.call(sys.intern, key).pin() for key in every])]
-        self.key.append(tuple(names))
-        named = self._fields(name, type(struct), {field: ref.attr(field) for field in names})
+        struct, fields = ref.value, attributes(ref)
+        self.key.append(tuple(fields))
+        named = self._fields(name, type(struct), fields)
         return lambda made: frontend.with_fields(struct, {field: make(made) for field, make in named.items()})
 
     def _fields(self, name: str, kind: type, fields: Mapping[str, Ref]) -> dict[str, Maker]:

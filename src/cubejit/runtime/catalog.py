@@ -8,10 +8,15 @@ from types import ModuleType
 
 from cubejit.device.backend import Compiler
 from cubejit.device.device import Device, HostDevice, entered
+from cubejit.device.tape import Tape
 from cubejit.errors import LaunchError
 
 # Each backend's package, best first, with what its bare name stands for.
 _BACKENDS = {"cuda": "cuda:0", "cpu": "cpu", "sim": "sim:sm_90"}
+_VARIABLE = "CUBEJIT_DEVICE"
+_ENCODED = os.environ.encodekey(_VARIABLE)
+_get_entered = entered.get
+_get_variable = vars(os.environ)["_data"].get  # `os.environ.get` would take as long as a launch
 _opened: dict[str, Device] = {}
 _opening = threading.RLock()
 
@@ -22,7 +27,7 @@ def device(name: str | Device | None = None) -> Device:
     That is the device of the innermost `with cj.device(name):`, or what CUBEJIT_DEVICE names, or the CPU.
     """
     if name is None:
-        return entered.get() or _default()
+        return entered.get() or device(os.environ.get(_VARIABLE) or "cpu")
     if isinstance(name, Device):
         return name
     name = _BACKENDS.get(str(name), str(name))  # a torch.device has such a name too
@@ -30,6 +35,13 @@ def device(name: str | Device | None = None) -> Device:
         if name not in _opened:
             _opened[name] = _backend(name).open_device(name)
         return _opened[name]
+
+
+def record_current(tape: Tape) -> Device:
+    """The current device, with guards that it stays so."""
+    if not tape.call(_get_entered).pin():
+        tape.call(_get_variable, _ENCODED).pin()
+    return device()
 
 
 def devices() -> dict[str, Device | LaunchError]:
@@ -54,15 +66,12 @@ def last_gpu() -> Device | None:
 
 
 @functools.cache
-def compiler_for(target: str) -> Compiler:
+def compiler_for(target: str | Device) -> Compiler:
     """The compiler for a target such as "cuda:sm_90", which needs no such hardware."""
+    if isinstance(target, Device):
+        return target.compiler
     compiler: Compiler = _backend(target).open_compiler(target)
     return compiler
-
-
-@functools.cache
-def _default() -> Device:
-    return device(os.environ.get("CUBEJIT_DEVICE") or "cpu")
 
 
 def _backend(name: str) -> ModuleType:

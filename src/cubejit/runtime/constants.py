@@ -19,6 +19,7 @@ class Constants:
         self._tokens: Recent[Hashable, object] = Recent(limit)
         # By id. The entry holds the value, so that no other can take its id.
         self._watched: dict[int, tuple[Callable[[], bool], object, object]] = {}
+        self._mentioned: set[str] = set()  # the values meet in one kernel, and read each other's attributes
 
     def pin(self, ref: Ref) -> Hashable:
         """Guards a value on its tape. What this gives is equal for the same values."""
@@ -44,7 +45,7 @@ class Constants:
             self._watch(value, token)
 
     def _watch(self, value: Any, token: object) -> object:
-        captures = frontend.Captures(value)
+        captures = frontend.Captures(value, self._mentioned)
         token = self._tokens.put(
             captures.fingerprint, token or self._tokens.get(captures.fingerprint) or object()
         )

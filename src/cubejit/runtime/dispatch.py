@@ -4,18 +4,16 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
-from cubejit.device.device import Device, HostDevice, entered
+from cubejit.device.device import Device, HostDevice
 from cubejit.device.tape import Int, Tape
 from cubejit.runtime import aliasing, catalog, staging
 from cubejit.runtime.operands import Operand
-
-_get_entered = entered.get
 
 
 def choose_device(tape: Tape, operands: Sequence[Operand]) -> Device:
     first = next((operand for operand in operands if operand.device), None)
     if first is None or first.device is None:
-        return catalog.device(tape.call(_get_entered).pin())
+        return catalog.record_current(tape)
     for operand in operands:
         if operand.device is not first.device and (
             operand.device or not isinstance(first.device, HostDevice)
@@ -43,6 +41,7 @@ def check_writable(operands: Sequence[Operand], written: Sequence[int]) -> None:
 class Placement(NamedTuple):
     stream: Int
     addresses: Sequence[Int]  # where the device sees each array
+    mirror: staging.Mirror | None = None  # what keeps the memory there alive, if the arrays do not
 
 
 @contextmanager
@@ -94,6 +93,6 @@ def _one_per_stream(operands: Sequence[Operand]) -> list[Operand]:
 @contextmanager
 def _on_mirror(device: Device, operands: Sequence[Operand], written: Sequence[int]) -> Iterator[Placement]:
     mirror = staging.Mirror(device, operands)
-    yield Placement(device.current_stream(), mirror.addresses)
+    yield Placement(device.current_stream(), mirror.addresses, mirror)
     mirror.write_back(written)
     device.sync()

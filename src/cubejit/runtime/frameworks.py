@@ -11,6 +11,7 @@ import numpy as np
 from cubejit.device import scope
 from cubejit.device.array import Array
 from cubejit.device.device import Device
+from cubejit.device.memory import strided
 from cubejit.ir import DType
 from cubejit.runtime.operands import CuPyArray, DLPackArray, NumPyArray, Operand, OwnArray, TorchTensor
 
@@ -56,7 +57,8 @@ def _own_array(device: Device, shape: tuple[int, ...], dtype: DType, zeroed: boo
 def convert(array: Array, kind: type[Operand], model: Any) -> Any:
     """The same memory as an array like `model`; for a kind that has no way to make one, `array` itself."""
     if issubclass(kind, NumPyArray):
-        return np.from_dlpack(array.view(f"u{array.dtype.size}")).view(array.dtype.dtype)
+        bits = strided(array.address, array.shape, array.strides, array.dtype.size, array.memory)
+        return bits.view(array.dtype.dtype)
     if kind is TorchTensor or kind is CuPyArray:
         return sys.modules["torch" if kind is TorchTensor else "cupy"].from_dlpack(array)
     if kind is DLPackArray and hasattr(model, "__array_namespace__"):

@@ -85,10 +85,10 @@ class _Recorded:
         layout = hash(tuple(tape.steps))
         tape.replayable &= self._met.get(layout) is not None and not watcher.get()
         self._met.put(layout, True)
-        with dispatch.placed(tape, device, operands, written) as (stream, addresses):
+        with dispatch.placed(tape, device, operands, written) as (stream, addresses, mirror):
             call = _Scope(tape, device, stream, operands)
             arrays = [
-                call.lend(operand, addresses[place], place in written)
+                call.lend(operand, addresses[place], place in written, mirror)
                 for place, operand in enumerate(operands)
             ]
             args, kwargs = tree.with_arrays(arrays)
@@ -102,7 +102,7 @@ class _Recorded:
         """Checks the arrays, and pins all that the function can see of them."""
         for operand in tree.operands:
             operand.check()
-        operands = [staging.aligned(operand) for operand in tree.operands]
+        operands = [*map(staging.Aligner().aligned, tree.operands)]
         written = [place for place, parameter in enumerate(tree.parameters) if parameter in self._writes]
         for operand in operands:
             for number in (*operand.shape, *operand.strides, operand.address % WIDE_ACCESS):
@@ -126,18 +126,17 @@ class _Scope:
     def __init__(self, tape: Tape, device: Device, stream: Int, operands: Sequence[Operand]) -> None:
         self.device, self.stream = device, peek(stream)
         self._tape, self._stream = tape, stream
-        self._model = _original(operands[0]) if operands else None
+        self._model = operands[0].original if operands else None
         self._kind = type(self._model) if self._model else OwnArray
         self._is_staged = bool(self._model and not self._model.device and not isinstance(device, HostDevice))
         self._bases: dict[Memory, Int] = {}  # an address in each, on the tape
         self._returnable: dict[int, tuple[Array, Callable[[], Ref]]] = {}  # by the array's id
         self._launches: list[_Launch] = []
 
-    def lend(self, operand: Operand, address: Int, writable: bool) -> Array:
-        array = operand.as_array(
-            self.device, self._memory(operand.ref.value, address), peek(address), writable
-        )
-        self._returnable[id(array)] = array, lambda: _original(operand).ref
+    def lend(self, operand: Operand, address: Int, writable: bool, owner: object = None) -> Array:
+        memory = self._memory(owner or operand.ref.value, address)
+        array = operand.as_array(self.device, memory, peek(address), writable)
+        self._returnable[id(array)] = array, lambda: operand.original.ref
         return array
 
     def allocate(self, nbytes: int, zeroed: bool) -> tuple[Memory, int]:
@@ -148,8 +147,8 @@ class _Scope:
     def new_result(self, shape: tuple[int, ...], dtype: DType) -> Array:
         made = self._new(shape, dtype, zeroed=False)
         int(made.address % WIDE_ACCESS)
+        made.dtype = dtype  # NumPy and PyTorch hold some types, such as tf32, as others
         array = self.lend(made, made.address, writable=True)
-        array.dtype = dtype  # NumPy and PyTorch hold some types, such as tf32, as others
         if self._is_staged or not frameworks.allocates_itself(self._kind):
             self._returnable[id(array)] = array, lambda: self._converted(made.ref)
         return array
@@ -218,7 +217,3 @@ class _Scope:
         if not isinstance(address, int) and address.tape is self._tape:
             self._bases[memory] = address
         return memory
-
-
-def _original(operand: Operand) -> Operand:
-    return operand.original if isinstance(operand, staging.AlignedCopy) else operand

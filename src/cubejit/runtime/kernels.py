@@ -118,7 +118,7 @@ class Kernel:
             if (watching := _get_watcher()) and not watching.sees(tape, variant, grid, arguments):
                 return
             executable, counts = variant.load(), variant.counts(grid)
-            with dispatch.placed(tape, device, operands, variant.written) as (stream, addresses):
+            with dispatch.placed(tape, device, operands, variant.written) as (stream, addresses, _):
                 executable.record(tape, variant.program, counts, arguments.words(addresses), stream)
         if self._has_run:  # a kernel that runs once does not pay for the native path
             self._replays.add(tape)
@@ -166,13 +166,13 @@ class Kernel:
         arguments.settle()
         return program
 
-    def _compile(self, target: str | None, *call: Any) -> Compiled:
+    def _compile(self, target: str | Device | None, *call: Any) -> Compiled:
         from cubejit.ir.printer import format_program
 
         tape = Tape()
         grid, arguments = self._read(tape, *call)
         operands = [array.operand for array in arguments.arrays]
-        compiler = catalog.compiler_for(target) if target else dispatch.choose_device(tape, operands).compiler
+        compiler = catalog.compiler_for(target or dispatch.choose_device(tape, operands))
         with self._compiling:
             program = self._trace(compiler.target, grid, arguments)
             if overlapping := aliasing.overlapping(operands, _written(program, arguments)):
@@ -220,7 +220,7 @@ class Launch:
         if _get_watcher() or self._kernel._replays.run(self._read_grid, self._grid, args, kwargs) is MISSED:
             hidden_from_torch(self._kernel._launch)(self._read_grid, self._grid, args, kwargs)
 
-    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Compiled:
+    def compile(self, /, *args: Any, target: str | Device | None = None, **kwargs: Any) -> Compiled:
         """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""
         return self._kernel._compile(target, self._read_grid, self._grid, args, kwargs)
 

@@ -22,6 +22,8 @@ from cubejit.ir import DType, dtypes
 from cubejit.lang.asynchronous.maps import TensorMap
 from cubejit.runtime import catalog
 
+_LARGEST_STORAGE = 1 << 40  # bytes
+
 
 class Operand(ABC):
     """An array argument, read in place through a tape."""
@@ -52,6 +54,11 @@ class Operand(ABC):
 
     def keeper(self) -> object:
         """What keeps this very memory alive."""
+        return self
+
+    @property
+    def original(self) -> Operand:
+        """The caller's array, of which this may be a copy."""
         return self
 
     @property
@@ -89,15 +96,16 @@ class Operand(ABC):
 
     def view(self) -> np.ndarray[Any, Any]:
         """The elements' bits. This is not recorded."""
-        strides = map(peek, self.odd_strides or [stride * self.dtype.size for stride in self.strides])
-        shape = [*map(peek, self.shape)]
-        return strided(peek(self.address) or 1, shape, [*strides], self.dtype.size, self.keeper())
+        return strided(peek(self.address) or 1, *self._layout(), self.dtype.size, self.keeper())
 
     def as_array(self, device: Device, memory: Memory, address: int, writable: bool = True) -> Array:
         """An array of this layout at `address`. This is not recorded."""
-        view = self.view()
-        moved = strided(address or 1, view.shape, view.strides, view.itemsize, memory)
-        return Array(device, memory, moved, self.dtype, writable)
+        return Array(device, memory, address or 1, *self._layout(), self.dtype, writable)
+
+    def _layout(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """The shape, and the strides in bytes."""
+        strides = self.odd_strides or [peek(stride) * self.dtype.size for stride in self.strides]
+        return tuple(map(peek, self.shape)), tuple(map(peek, strides))
 
     def _set_dtype(self, dtype: DType | None, spelling: object) -> None:
         if dtype is None:
@@ -229,6 +237,10 @@ class TorchTensor(DLPackArray):
     def check(self) -> None:
         super().check()
         torch = sys.modules["torch"]
+        if self.address < _LARGEST_STORAGE and self.size:  # a slice of a freed storage: its offset from 0
+            offset = self.tape.call(torch.Tensor.storage_offset, self.ref).integer()
+            if self.address == offset * self.dtype.size:
+                raise self.refusal("has no memory")
         if self.ref.attr("requires_grad").pin() and self.tape.call(torch.is_grad_enabled).pin():
             raise self.refusal(
                 "requires gradients, and a kernel records none; pass x.detach(), or use torch.no_grad()"
@@ -348,7 +360,6 @@ def product(numbers: Sequence[Int]) -> Int:
 
 
 def _required(array: object, read: Callable[[str, Ref], Operand | None]) -> Operand:
-
     operand = read("x", Tape().constant(array))
     if operand is None:
         raise TypeError(f"a {type(array).__name__} is no array")
@@ -374,6 +385,5 @@ def from_dlpack(array: object) -> Array:
     device = operand.device or catalog.device("cpu")
     if operand.device and (stream := operand.stream()) is not None:
         device.order(peek(stream), device.current_stream())
-    return Array(
-        device, device.borrow(operand.keeper()), operand.view(), operand.dtype, not operand.read_only
-    )
+    memory = device.borrow(operand.keeper())
+    return operand.as_array(device, memory, peek(operand.address), not operand.read_only)

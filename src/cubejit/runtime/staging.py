@@ -7,7 +7,7 @@ import numpy as np
 
 from cubejit.device.array import Array
 from cubejit.device.device import Device
-from cubejit.device.memory import ALIGNMENT, Memory, download, span, strided
+from cubejit.device.memory import ALIGNMENT, Memory, address_of, download, span, strided
 from cubejit.device.tape import peek
 from cubejit.runtime.aliasing import view_overlaps_itself
 from cubejit.runtime.operands import NumPyArray, Operand
@@ -16,13 +16,17 @@ from cubejit.runtime.operands import NumPyArray, Operand
 class AlignedCopy(NumPyArray):
     """Stands in for a host array whose elements are not at multiples of their size."""
 
-    def __init__(self, original: Operand) -> None:
+    def __init__(self, original: Operand, copy: np.ndarray[Any, Any]) -> None:
         original.tape.replayable = False
-        self.original = original
-        self.copy = np.array(original.view())
-        super().__init__(original.name, original.tape.constant(self.copy))
+        self._original = original
+        self.copy = copy
+        super().__init__(original.name, original.tape.constant(copy))
         self.dtype, self.device, self.read_only = original.dtype, original.device, original.read_only
         self._written = False
+
+    @property
+    def original(self) -> Operand:
+        return self._original
 
     def before_launch(self, stream: Any, written: bool) -> None:
         self._written = written
@@ -33,23 +37,36 @@ class AlignedCopy(NumPyArray):
             self.original.view()[...] = self.copy
 
 
-def aligned(operand: Operand) -> Operand:
-    if not ((operand.odd_strides or operand.address & operand.dtype.size - 1) and operand.size):
-        return operand
-    if operand.is_on_gpu:
-        raise operand.refusal(f"has elements that are not aligned to their {operand.dtype.size} bytes")
-    return AlignedCopy(operand)
+class Aligner:
+    """For the arrays of one call. The same elements get the same copy, so a kernel can work in place."""
+
+    def __init__(self) -> None:
+        self._copies: dict[object, np.ndarray[Any, Any]] = {}
+
+    def aligned(self, operand: Operand) -> Operand:
+        if not ((operand.odd_strides or operand.address & operand.dtype.size - 1) and operand.size):
+            return operand
+        if operand.is_on_gpu:
+            raise operand.refusal(f"has elements that are not aligned to their {operand.dtype.size} bytes")
+        view = operand.view()
+        elements = address_of(view), view.shape, view.strides, view.itemsize
+        if elements not in self._copies:
+            self._copies[elements] = np.array(view)
+        return AlignedCopy(operand, self._copies[elements])
 
 
 def check_aligned_copies(operands: Sequence[Operand], written: Sequence[int]) -> None:
     """Refuses what would mean something else on a copy."""
     if not any(isinstance(operand, AlignedCopy) for operand in operands):
         return
-    views = [(each.original if isinstance(each, AlignedCopy) else each).view() for each in operands]
+    views = [each.original.view() for each in operands]
     for place, operand in enumerate(operands):
         if isinstance(operand, AlignedCopy):
-            rivals = set(range(len(operands)) if place in written else written) - {place}
-            clashes = any(np.shares_memory(views[place], views[rival]) for rival in rivals)
+            clashes = any(
+                np.shares_memory(views[place], views[rival])
+                for rival in (range(len(operands)) if place in written else written)
+                if operands[rival].ref.value is not operand.copy
+            )
             if clashes or (place in written and view_overlaps_itself(views[place])):
                 raise operand.refusal(
                     "is not aligned, and overlaps memory that the kernel writes; pass a copy"
@@ -77,6 +94,14 @@ class Mirror:
     def refresh(self) -> None:
         for memory, start, source, nbytes in self._copies:
             memory.write(start, source, nbytes)
+
+    def restore(self) -> None:
+        """Copies back all that `refresh` copied."""
+        for memory, start, source, nbytes in self._copies:
+            memory.read(start, source, nbytes)
+
+    def holds(self, address: int) -> bool:
+        return any(start <= address < start + nbytes for _, start, _, nbytes in self._copies)
 
     def array(self, place: int) -> Array:
         operand = self._operands[place]

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from cubejit.device.tape import Ref
@@ -19,6 +19,14 @@ def keywords(mapping: Ref) -> dict[str, Ref]:
         return {}
     pairs = [pair.items() for pair in mapping.tape.call(_pairs, mapping).items()]
     return {mapping.tape.call(sys.intern, name).pin(): value for name, value in pairs}
+
+
+def attributes(instance: Ref) -> dict[str, Ref]:
+    """The fields of a dataclass, and any attributes beyond them, which would otherwise go stale."""
+    names = [field.name for field in dataclasses.fields(instance.value)]
+    if hasattr(instance.value, "__dict__") and instance.attr("__dict__").field(0) != len(names):
+        return {name: instance.attr(name) for name in names} | keywords(instance.attr("__dict__"))
+    return {name: instance.attr(name) for name in names}
 
 
 def _pairs(mapping: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
@@ -60,13 +68,14 @@ class Tree:
             return {f"[{place}]": item for place, item in enumerate(items)}, getattr(kind, "_make", kind)
         if kind is dict and all(type(key) is str for key in value):
             named = keywords(ref)
-            return {f"[{key!r}]": item for key, item in named.items()}, lambda new: dict(
-                zip(named, new, strict=True)
-            )
+            parts = {f"[{key!r}]": item for key, item in named.items()}
+            return parts, lambda new: dict(zip(named, new, strict=True))
         if dataclasses.is_dataclass(kind):
             self.others.append((self._root, ref.tape.constant(kind)))
-            names = [field.name for field in dataclasses.fields(value)]
-            return {f".{field}": ref.attr(field) for field in names}, lambda new: _replaced(value, names, new)
+            named = attributes(ref)
+            return {f".{name}": item for name, item in named.items()}, lambda new: _replaced(
+                value, named, new
+            )
         self.others.append((self._root, ref))
         return {}, list
 
@@ -105,7 +114,7 @@ def _named(*parts: Any) -> dict[str, Any]:
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
 
-def _replaced(original: Any, names: list[str], values: list[Any]) -> Any:
+def _replaced(original: Any, names: Iterable[str], values: list[Any]) -> Any:
     made = copy.copy(original)
     for name, value in zip(names, values, strict=True):
         object.__setattr__(made, name, value)  # it may be frozen

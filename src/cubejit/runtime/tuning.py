@@ -5,20 +5,22 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import operator
 import os
+import re
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from cubejit.device import scope
 from cubejit.device.device import Device
 from cubejit.device.tape import Int, Ref, Tape, greatest
-from cubejit.errors import Error
 from cubejit.ir import DType
 from cubejit.runtime import cache, dispatch
 from cubejit.runtime.interpreter import MISSED
@@ -30,11 +32,9 @@ from cubejit.runtime.trees import Call
 from cubejit.runtime.variants import holding, watcher
 
 if TYPE_CHECKING:
-    from cubejit.runtime.trials import Rehearsal, Trial
+    from cubejit.runtime.trials import Rehearsal
 
 _CHOICES_KEPT = 4096
-_ROUNDS, _SECONDS = 7, 0.3  # timing stops at either
-_HOPELESS = 1.5  # times the best time
 _QUIET_SECONDS = 2
 
 Configs = Sequence[Any] | Callable[..., Sequence[Any]]
@@ -85,6 +85,8 @@ class _Tuner:
     ) -> None:
         self._function, self._sample, self._tolerance = function, sample, tolerance
         self._name = f"{function.__module__}.{function.__qualname__}"
+        code = inspect.unwrap(function).__code__
+        self._identity = self._name, code.co_code, code.co_consts, code.co_names
         self._configs = configs if callable(configs) else list(configs)
         self._key = [key] if isinstance(key, str) else key
         named = self._key if isinstance(self._key, Sequence) else ()
@@ -102,16 +104,23 @@ class _Tuner:
         tree = Call(self._function, *given, omit="config")
         device = dispatch.choose_device(tape, tree.operands)
         if callable(self._configs):  # then the list is part of the key, for which it is made at each call
-            configs = list(self._configs(*args, **kwargs))
-            tape.call(_described, self._configs, *given).pin()
+            listed = tape.call(_listed, self._configs, *given)
+            tape.call(_described, listed).pin()
         else:
-            configs = self._configs
+            listed = tape.constant(self._configs)
+        configs = listed.value
         if not configs:
             raise ValueError(f"{self._name} has no config for these arguments")
-        labels = (
-            [tape.call(_described, self._key, *given).pin()] if callable(self._key) else self._labels(tree)
+        kind = (
+            self._identity,
+            device.target.name,
+            device.target.processors,
+            self._labels(tree, *given),
+            configs,
         )
-        key = cache.digest(self._name, device.target.name, device.target.processors, labels, configs)
+        key = cache.digest(
+            re.sub(r" at 0x[0-9a-fA-F]+", "", repr(kind))
+        )  # addresses differ between processes
         place = 0 if len(configs) == 1 else self._choices.get(key)
         if place is None and device.is_capturing():  # nothing can be timed now; a later call tunes
             scope.spoil()
@@ -120,11 +129,18 @@ class _Tuner:
             with self._tuning, holding(watcher, None):
                 if (place := self._choices.get(key)) is None:
                     place = self._choices.put(key, self._tune_if_room(key, device, configs, args, kwargs))
-        self.replays.add(tape, tape.constant(configs[place]))
-        return configs[place]
+        chosen = (
+            tape.call(operator.getitem, listed, place)
+            if callable(self._configs)
+            else tape.constant(configs[place])
+        )
+        self.replays.add(tape, chosen)
+        return chosen.value
 
-    def _labels(self, tree: Call) -> list[object]:
+    def _labels(self, tree: Call, args: Ref, kwargs: Ref) -> list[object]:
         """What tells kinds of arguments apart, in words that are the same in every process."""
+        if callable(self._key):
+            return [args.tape.call(_key_of, self._key, args, kwargs).pin()]
         names = self._key if isinstance(self._key, Sequence) else tree.bound.arguments
         arrays = zip(tree.parameters, tree.operands, strict=True)
         labels = [(name, _array_label(operand)) for name, operand in arrays if name in names]
@@ -140,68 +156,37 @@ class _Tuner:
     def _tune(self, key: bytes, device: Device, configs: list[Any], args: Any, kwargs: Any) -> int:
         from concurrent.futures import ThreadPoolExecutor
 
-        from cubejit.runtime.trials import Rehearsal, Trial
+        from cubejit.runtime.trials import Trial
 
         if self._sample:
             args, kwargs = self._sample(*args, **kwargs), {}
         tape = Tape()
-        trial = Trial(
-            self._function,
-            Call(self._function, tape.constant(args), tape.constant(kwargs), omit="config"),
-            device,
-        )
+        tree = Call(self._function, tape.constant(args), tape.constant(kwargs), omit="config")
         with _progress(f"cubejit: tuning {self._function.__name__}") as show:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
-                rehearse = functools.cache(lambda place: Rehearsal(pool, lambda: trial.run(configs[place])))
+                trial = Trial(self._function, tree, device, pool)
+                rehearse = functools.cache(lambda place: trial.rehearse(configs[place]))
                 if (record := cache.read(key)) and record == _record(int(record.split()[0]), rehearse):
                     return int(record.split()[0])
                 usable = {}
                 for place, config in enumerate(configs):
                     show(f"compiling {config!r}")
                     if not rehearse(place).refusal:
-                        if device.target.name.startswith("sim"):  # its times say nothing
-                            return place
+                        trial.back_up(config, rehearse(place))
                         usable[place] = config
-                if not usable:
-                    raise rehearse(0).refusal or Error("no config can run")
-                Rehearsal(pool, trial.compare_with_itself)
-            winner = self._race(trial, device, usable, show)
+                if (refusal := rehearse(0).refusal) and not usable:
+                    raise refusal
+                trial.rehearse_comparison()
+            winner = min(usable)
+            try:
+                if len(usable) > 1:
+                    trial.check([*usable.values()], self._tolerance, show)
+                    if not device.target.name.startswith("sim"):  # its times say nothing
+                        winner = trial.race(usable, show)
+            finally:
+                trial.restore()
         cache.write(key, _record(winner, rehearse))
         return winner
-
-    def _race(
-        self, trial: Trial, device: Device, configs: dict[int, Any], show: Callable[[str], None]
-    ) -> int:
-        from cubejit.runtime.trials import differences
-
-        first, *others = configs
-        if not others:
-            return first
-        expected = trial.outputs(configs[first], keep=True)
-        for place in others:
-            show(f"checking {configs[place]!r}")
-            for difference in differences(
-                expected, trial.outputs(configs[place], keep=False), self._tolerance
-            ):
-                raise Error(
-                    f"the configs {configs[first]!r} and {configs[place]!r} of {self._name} disagree: "
-                    + difference
-                )
-        del expected
-        best, deadline = dict.fromkeys(configs, float("inf")), time.perf_counter() + _SECONDS
-        for finished in range(1, _ROUNDS + 1):
-            for place in best:
-                show(f"timing {configs[place]!r}")
-                best[place] = min(best[place], device.time_cold(functools.partial(trial.run, configs[place])))
-            if finished > 1:  # the first round still pays for what is cold in the host
-                best = {
-                    place: seconds
-                    for place, seconds in best.items()
-                    if seconds <= _HOPELESS * min(best.values())
-                }
-                if len(best) == 1 or time.perf_counter() > deadline:
-                    break
-        return min(best, key=best.__getitem__)
 
 
 def _record(place: int, rehearse: Callable[[int], Rehearsal]) -> bytes:
@@ -209,7 +194,17 @@ def _record(place: int, rehearse: Callable[[int], Rehearsal]) -> bytes:
     return f"{place} {rehearse(place).refusal or rehearse(place).version}".encode()
 
 
-def _described(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def _listed(
+    function: Callable[..., Sequence[Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
+    return list(function(*args, **kwargs))
+
+
+def _described(value: object) -> str:
+    return sys.intern(repr(value))
+
+
+def _key_of(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     return sys.intern(repr(function(*args, **kwargs)))
 
 
@@ -227,7 +222,7 @@ def _array_label(array: Operand) -> object:
 
 def _other_label(ref: Ref) -> object:
     kind, value = type(ref.value), ref.value
-    if kind is int and value.bit_length() < 64:
+    if (kind is int or issubclass(kind, np.integer)) and int(value).bit_length() < 64:
         return _bucket(ref.integer())
     if kind is str:
         return ref.tape.call(sys.intern, ref).pin()
@@ -239,16 +234,25 @@ def _other_label(ref: Ref) -> object:
 @contextmanager
 def _progress(title: str) -> Iterator[Callable[[str], None]]:
     """A line on a terminal, once the work has taken long enough to make someone wonder."""
-    start, shown = time.perf_counter(), False
+    latest, is_late = "starting", False
 
     def show(stage: str) -> None:
-        nonlocal shown
-        if time.perf_counter() - start > _QUIET_SECONDS and sys.stderr.isatty():
+        nonlocal latest
+        latest = stage
+        if is_late:
             print(f"\r{title}: {stage}"[:80] + "\x1b[K", end="", file=sys.stderr, flush=True)
-            shown = True
 
+    def begin() -> None:
+        nonlocal is_late
+        is_late = bool(sys.stderr) and sys.stderr.isatty()
+        show(latest)
+
+    timer = threading.Timer(_QUIET_SECONDS, begin)  # one stage may take long
+    timer.start()
     try:
         yield show
     finally:
-        if shown:
+        timer.cancel()
+        timer.join()
+        if is_late:
             print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -85,13 +85,15 @@ class CudaDevice(Device):
         self.sync()
         return self._time(work, repeats)
 
-    def time_cold(self, work: Callable[[], object]) -> float:
+    def time_cold(self, work: Callable[[], object], reset: Callable[[], None]) -> float:
         # Clearing memory empties the cache, and keeps the GPU busy until all the work has been queued.
         nbytes = 2 * self.context.attribute("L2_CACHE_SIZE")
         memory, address = self.allocate(nbytes)
+        reset()
         start = time.perf_counter()
         work()
         queueing = time.perf_counter() - start
+        reset()
         for _ in range(min(1 + int(1.5 * queueing * _FASTEST_CLEAR / nbytes), _MOST_CLEARS)):
             memory.clear(address, nbytes)
         return self._time(work, 1)

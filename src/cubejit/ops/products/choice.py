@@ -18,7 +18,8 @@ def _candidates(problem: Problem) -> list[Candidate]:
         raise cj.LaunchError(
             f"matmul: a result of shape {problem.out.shape} is too large; compute it in parts"
         )
-    return next((path for path in able if path.suits(problem)), able[-1]).candidates(problem)
+    candidates = next((path for path in able if path.suits(problem)), able[-1]).candidates(problem)
+    return candidates[:1] if problem.target.name.startswith("sim") else candidates  # it has no fastest
 
 
 def _exact_sample(problem: Problem) -> tuple[Problem]:
