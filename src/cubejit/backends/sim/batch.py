@@ -13,6 +13,7 @@ from cubejit.ir import Cubes, Op, Over, ops
 Units = NDArray[np.intp]  # places in a batch, ascending
 # A value in some units. A vector's lanes come first; the last axis has the units, or length 1 if they agree.
 Data = NDArray[Any]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,15 @@ def run_starts(labels: NDArray[Any]) -> NDArray[np.intp]:
     return np.flatnonzero(np.concatenate(([True], labels[1:] != labels[:-1])))
 
 
+def grouped(keys: NDArray[Any]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """An order that sorts the keys, and where each distinct key starts in it."""
+    by_key = np.argsort(keys, kind="stable")
+    return by_key, run_starts(keys[by_key])
+
+
 def split(units: Units, labels: NDArray[Any]) -> Iterator[tuple[Any, Units]]:
     """Each distinct label, with the units that have it."""
-    by_label = np.argsort(labels, kind="stable")
-    starts = run_starts(labels[by_label])
+    by_label, starts = grouped(labels)
     return zip(labels[by_label[starts]].tolist(), np.split(units[by_label], starts[1:]), strict=True)
 
 

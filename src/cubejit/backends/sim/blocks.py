@@ -27,6 +27,7 @@ class Edge:
     receivers: Sequence[Value] = ()
     values: Sequence[Value] = ()
     loop: Op | None = None  # the loop that this edge starts again
+    enters: Op | None = None  # or for the first time
 
 
 @dataclass(eq=False)
@@ -51,6 +52,8 @@ class Flow:
         self.blocks: list[Block] = []
         self.constants: dict[Value, Any] = {}
         self.polling: set[Op] = set()  # loops that look at an atomic
+        self.loops_around: dict[Op, list[Op]] = {}  # for each sync_cube
+        self._used = {value for op in program.body.walk() for value in op.args}
         self._loops: list[Op] = []
         self._exits: dict[Op, Block] = {}
         self._start(Block())
@@ -62,9 +65,9 @@ class Flow:
         self.blocks.append(block)
         return block
 
-    def _enter(self, receivers: Sequence[Value] = (), values: Sequence[Value] = ()) -> Block:
-        self.blocks[-1].edges = [edge := Edge(Block(), receivers, values)]
-        return self._start(edge.target)
+    def _go_on(self, edge: Edge) -> None:
+        self.blocks[-1].edges = [edge]
+        self._start(edge.target)
 
     def _add(self, region: Region, owner: Op | None) -> None:
         head = self.blocks[-1]
@@ -75,8 +78,10 @@ class Flow:
                 self._add_control(op)
             elif op.code not in ops.TERMINATORS:
                 if may_wait(op):
-                    self._enter()
-                if op.code is ops.ATOMIC and op.results:
+                    self._go_on(Edge(Block()))
+                if op.code is ops.SYNC_CUBE:
+                    self.loops_around[op] = self._loops.copy()
+                if op.code is ops.ATOMIC and not self._used.isdisjoint(op.results):
                     self.polling.update(self._loops)
                 self.blocks[-1].ops.append(op)
             elif owner:
@@ -92,7 +97,7 @@ class Flow:
                 self._add(arm, op)
         elif op.code is ops.LOOP:
             self._loops.append(op)
-            self._enter(op.regions[0].args, op.args)
+            self._go_on(Edge(Block(), op.regions[0].args, op.args, enters=op))
             self._add(op.regions[0], op)
             self._loops.pop()
         else:

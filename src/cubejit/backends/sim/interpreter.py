@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.backends.sim import accesses, planes
+from cubejit.backends.sim import accesses, messages, planes
 from cubejit.backends.sim.batch import Batch, Data, Units, choose, spread
 from cubejit.backends.sim.blocks import Block, Edge, Flow, may_wait, uniform
 from cubejit.backends.sim.instructions import Instructions
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.scheduler import Scheduler, Watchdog
-from cubejit.device import reports
+from cubejit.backends.sim.ordering import Ordering
+from cubejit.backends.sim.scheduler import Laps, Scheduler, Watchdog
 from cubejit.errors import DeadlockError, KernelError
 from cubejit.ir import Op, Opcode, Program, Value, ops
 
@@ -49,7 +49,7 @@ class Interpreter:
         self._registers = dict(given)
         self._scheduler = Scheduler(self._batch)
         self._watchdog = Watchdog(self._registers, lambda: memory.digest() + special.digest())
-        self._trips = 0
+        self._laps, self._trips = Laps(self._batch, flow.loops_around), 0
         self._yielded: list[tuple[Op, Units]] = []  # the loops that gave up their turn in this round
         self._waiting: list[tuple[Op, Units]] = []  # likewise, the operations that were not ready
         positions = (ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT, ops.POSITION, ops.EXTENT)
@@ -64,14 +64,14 @@ class Interpreter:
             ops.STORE: partial(_where_allowed, partial(accesses.store, memory)),
             ops.ATOMIC: partial(_where_allowed, partial(accesses.atomic, memory)),
             ops.FENCE: lambda op, units: memory.signals.fence(op.attr, units),
-            ops.SYNC_CUBE: lambda op, units: order.sync_cube(units),
+            ops.SYNC_CUBE: partial(_sync_cube, self._laps, order),
             ops.SYNC_PLANE: lambda op, units: order.sync_plane(units),
             ops.BALLOT: partial(planes.ballot, self._batch),
             ops.SHUFFLE: partial(planes.shuffle, self._batch),
             ops.PLANE_REDUCE: partial(planes.reduce, self._batch),
             ops.PLANE_SCAN: partial(planes.scan, self._batch),
-            ops.CHECK: partial(_check, failures, self._batch),
-            ops.PRINT: _print,
+            ops.CHECK: messages.Checks(self._batch, failures).check,
+            ops.PRINT: messages.show,
             ops.INSTRUCTION: special.execute,
         }
 
@@ -153,6 +153,7 @@ class Interpreter:
         for receiver, data in zip(edge.receivers, values, strict=True):
             self._assign(receiver, units, data)
         self._scheduler.send(units, edge.target)
+        self._laps.follow(edge, units)
         if edge.loop:
             self._trips += 1
             if self._trips >= _TRIPS_PER_TURN or edge.loop in self._flow.polling:
@@ -211,19 +212,6 @@ def _where_allowed(
     return result
 
 
-def _check(failures: list[KernelError], batch: Batch, op: Op, units: Units, ok: Data, *shown: Data) -> None:
-    if not failures and not ok.all():
-        item = int(ok.argmin())
-        error = reports.failure(op, [_words(spread(data, units))[item] for data in shown])
-        error.add_note(f"In {batch.describe(units[item])}.")
-        failures.append(error)
-
-
-def _print(op: Op, units: Units, *shown: Data) -> None:
-    columns = [_words(spread(data, units)) for data in shown]
-    for item in range(len(units)):
-        print(reports.render(op, [column[item] for column in columns]), end="")
-
-
-def _words(data: Data) -> Data:
-    return data.view(f"u{data.itemsize}")
+def _sync_cube(laps: Laps, order: Ordering, op: Op, units: Units) -> None:
+    laps.require_same(op, units)
+    order.sync_cube(units)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from cubejit.backends.sim import findings
-from cubejit.backends.sim.batch import Batch, Data, Units
+from cubejit.backends.sim.batch import Batch, Data, Mask, Units
 from cubejit.backends.sim.layout import Layout, Offsets
 from cubejit.backends.sim.ordering import Event, Ordering, Stamps
-from cubejit.backends.sim.races import READ, WRITE, Kind, Mask
+from cubejit.backends.sim.races import READ, WRITE, Kind
 from cubejit.backends.sim.signals import Signals
 from cubejit.backends.sim.storage import Stretch, Touch, Window, overlapping
 from cubejit.backends.sim.traffic import Traffic

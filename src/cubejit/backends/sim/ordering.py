@@ -15,18 +15,30 @@ import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cubejit.backends.sim.batch import Batch, Grid, Units, split
+from cubejit.backends.sim.batch import Batch, Grid, Mask, Units, grouped, run_starts, split
 from cubejit.backends.sim.layout import Layout
 from cubejit.errors import Line
+from cubejit.ir import Program, ops
 
 Stamps = NDArray[np.int64]
 # Accesses by their origin. A cube, a plane and a unit go by the number of their first unit in the grid.
 Origin = tuple[Literal["cube", "plane", "unit", "stamp"], int]
+_MANY = 64  # questions to the graph, from which on it pays to ask them in groups
+
+
+def needs_graph(program: Program) -> bool:
+    """Whether anything but `sync_cube` may order the units."""
+    return any(
+        op.code in (ops.FENCE, ops.SYNC_PLANE, ops.INSTRUCTION)
+        or (op.code is ops.ATOMIC and op.attr.order != "relaxed")
+        for op in program.body.walk()
+    )
 
 
 class Event(NamedTuple):
@@ -99,8 +111,8 @@ class Ordering:
 
     batch: Batch
 
-    def __init__(self, grid: Grid, batch_size: int) -> None:
-        self._grid = grid
+    def __init__(self, grid: Grid, batch_size: int, has_graph: bool) -> None:
+        self._grid, self.has_graph = grid, has_graph
         self.step = 1 << batch_size.bit_length()
         self.clock = self.step
         self._events: list[Event | None] = []
@@ -134,8 +146,8 @@ class Ordering:
     def engine_stamp(self, event: Event) -> int:
         return int(self.stamp(event, self.step - 1))
 
-    def is_engine(self, stamp: int) -> bool:
-        return stamp % self.step == self.step - 1
+    def is_engine(self, stamps: Any) -> Any:
+        return self.maker(stamps) == self.step - 1
 
     def event_of(self, stamp: int) -> Event:
         event = self._events[stamp // self.step - 1]
@@ -145,6 +157,20 @@ class Ordering:
     def unit_of(self, stamp: int) -> int:
         """The number in the grid of the unit that made an access."""
         return self._first_units[bisect.bisect(self._batch_starts, stamp) - 1] + stamp % self.step
+
+    def authors(self, stamps: Stamps) -> NDArray[np.int64]:
+        """`unit_of` each, but every access of the copy engine gets a number of its own, past the units'."""
+        firsts = np.array(self._first_units)[np.searchsorted(self._batch_starts, stamps, "right") - 1]
+        own = self._first_units[-1] + self.step + stamps // self.step
+        return np.where(self.is_engine(stamps), own, firsts + self.maker(stamps))
+
+    def circles(self, units: Units) -> NDArray[np.intp]:
+        """A small number for each unit, which neighbours in a cube share if they have learnt the same."""
+        span = slice(units.min(), units.max() + 1)
+        # Comparing addresses is far faster than comparing the objects.
+        learnt, cube = np.frombuffer(self.learnt[span].tobytes(), np.intp), self.batch.cube[span]
+        differs = np.append(False, (learnt[1:] != learnt[:-1]) | (cube[1:] != cube[:-1]))
+        return np.cumsum(differs)[units - span.start]
 
     def maker(self, stamps: Stamps) -> Units:
         """The places in their batch of the units that made these accesses."""
@@ -171,26 +197,52 @@ class Ordering:
         before |= stamps == 0
         return before
 
-    def before(self, stamps: Stamps, units: Units, for_values: bool = False) -> NDArray[np.bool_]:
-        """Where anything puts an access before all that a unit does next. A reader asks `for_values`."""
+    def before(self, stamps: Stamps, units: Units) -> Mask:
+        """Where anything puts an access before all that a unit does next."""
         before = self.plainly_before(stamps, units)
-        if self._anything_learnt and len(unsure := np.flatnonzero(~before)):
-            stamps, units = stamps[unsure], units[unsure]
-            starts = np.flatnonzero(np.diff(stamps, prepend=0) | np.diff(units, prepend=0))
-            pairs = list(zip(self.learnt[units[starts]], stamps[starts].tolist(), strict=True))
-            answers = {pair: self.knows(*pair, for_values) for pair in dict.fromkeys(pairs)}
-            before[unsure] = np.repeat([answers[pair] for pair in pairs], np.diff(starts, append=len(unsure)))
+        before[~before] = self.have_learnt(stamps[~before], units[~before], for_values=False)
         return before
 
-    def knows(self, knowledge: Knowledge | None, stamp: int, for_values: bool = False) -> bool:
+    def have_learnt(self, stamps: Stamps, units: Units, for_values: bool) -> Mask:
+        """Where the graph does. A reader asks `for_values`."""
+        if not (self._anything_learnt and len(stamps)):
+            return np.zeros(len(stamps), bool)
+        starts = np.flatnonzero(np.diff(stamps, prepend=0) | np.diff(units, prepend=0))
+        known = self._look_up(stamps[starts], units[starts], for_values)
+        return known.repeat(np.diff(starts, append=len(stamps)))
+
+    def _look_up(self, stamps: Stamps, units: Units, for_values: bool) -> Mask:
+        if len(stamps) < _MANY:
+            pairs = zip(self.learnt[units], stamps.tolist(), strict=True)
+            return np.array([self.knows(learnt, stamp, for_values) for learnt, stamp in pairs])
+        # To know of the last of these accesses by a cube, a plane or a unit is to know of its others.
+        known, circles, by_engine = np.zeros(len(stamps), bool), self.circles(units), self.is_engine(stamps)
+        origins = [*self._origins(self.authors(stamps))[::-1], ("stamp", stamps)]
+        for kind, numbers in origins:
+            if len(rest := np.flatnonzero(~known if kind == "stamp" else ~(known | by_engine))):
+                order, starts = grouped(circles[rest] * (numbers.max() + 1) + numbers[rest])
+                rest = rest[order]
+                firsts, lasts = rest[starts], np.maximum.reduceat(stamps[rest], starts).tolist()
+                each = zip(self.learnt[units[firsts]], lasts, numbers[firsts].tolist(), strict=True)
+                answers = [
+                    self.knows(learnt, last, for_values, None if kind == "stamp" else (kind, number))
+                    for learnt, last, number in each
+                ]
+                known[rest] = np.repeat(answers, np.diff(starts, append=len(rest)))
+        return known
+
+    def knows(
+        self, knowledge: Knowledge | None, stamp: int, for_values: bool = False, by: Origin | None = None
+    ) -> bool:
+        """Whether some knowledge covers an access: by any of its origins, or only `by` one."""
         if not knowledge:
             return False
         if self.is_engine(stamp):
             return self._search(knowledge, False).finds(stamp, (("stamp", stamp),))
-        origins: tuple[Origin, ...] = (("stamp", stamp), *self._origins(self.unit_of(stamp)))
+        origins: Any = (by,) if by else (("stamp", stamp), *self._origins(self.unit_of(stamp)))
         return self._search(knowledge, for_values).finds(stamp, origins)
 
-    def _origins(self, unit: int) -> tuple[Origin, Origin, Origin]:
+    def _origins(self, unit: Any) -> tuple[tuple[Any, Any], ...]:
         place = unit % self._grid.cube_units
         return ("unit", unit), ("plane", unit - place % self._grid.plane_dim), ("cube", unit - place)
 
@@ -225,9 +277,19 @@ class Ordering:
 
     def past_of(self, units: Units) -> Knowledge:
         """All that some units know to be over, for others to learn."""
-        covers: dict[Origin, int] = {}
-        for unit, moment in zip((units + self.batch.first_unit).tolist(), self.moments(units), strict=True):
-            covers.update(zip(self._origins(unit), moment[:3], strict=True))
+        batch, covers = self.batch, dict[Origin, int]()
+        starts = run_starts(batch.plane[units])
+        for start, end in pairwise([*starts.tolist(), len(units)]):
+            first = int(units[start])
+            _, plane, cube = self._origins(batch.first_unit + first)
+            covers[cube] = int(self.cube_sync[first])
+            if end - start == batch.grid.plane_dim:
+                covers[plane] = self.clock
+            else:
+                covers[plane] = int(self.plane_sync[first])
+                covers |= {
+                    ("unit", unit): self.clock for unit in (units[start:end] + batch.first_unit).tolist()
+                }
         parents = tuple(filter(None, dict.fromkeys(self.learnt[units])))
         return Knowledge(self.clock, tuple(covers.items()), parents)
 

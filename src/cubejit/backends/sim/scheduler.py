@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from cubejit.backends.sim.batch import Batch, Data, Units
-from cubejit.backends.sim.blocks import Block, steering_values
-from cubejit.ir import Value
+from cubejit.backends.sim.blocks import Block, Edge, steering_values
+from cubejit.errors import DeadlockError
+from cubejit.ir import Op, Value
 
 Queue = dict[Block, Units]
 
@@ -48,6 +49,34 @@ def _join(queue: Queue, block: Block, units: Units) -> None:
     if len(units):
         present = queue.get(block)
         queue[block] = units if present is None else np.sort(np.concatenate((present, units)), kind="stable")
+
+
+class Laps:
+    """Which trip each unit is in, of the loops that hold a `sync_cube`."""
+
+    def __init__(self, batch: Batch, loops_around: dict[Op, list[Op]]) -> None:
+        self._batch, self._loops_around = batch, loops_around
+        self._laps = {loop: np.zeros(batch.size, np.int64) for loop in set().union(*loops_around.values())}
+
+    def follow(self, edge: Edge, units: Units) -> None:
+        if edge.enters in self._laps:
+            self._laps[edge.enters][units] = 0
+        elif edge.loop in self._laps:
+            self._laps[edge.loop][units] += 1
+
+    def require_same(self, sync: Op, units: Units) -> None:
+        """`units` are whole cubes."""
+        for loop in self._loops_around[sync]:
+            laps = self._laps[loop][units].reshape(-1, self._batch.grid.cube_units)
+            if (differs := laps != laps[:, :1]).any():
+                cube, place = np.argwhere(differs)[0]
+                first, odd = map(self._batch.describe, units.reshape(laps.shape)[cube, [0, place]])
+                raise DeadlockError(
+                    f"Deadlock: {first} waits at a cj.sync_cube() in trip {laps[cube, 0]} of a loop, and"
+                    f" {odd} in trip {laps[cube, place]}. All must reach it in the same one.",
+                    sync.line,
+                    loop.line,
+                )
 
 
 class Watchdog:

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cubejit.backends.sim.batch import Data, Units
+from cubejit.backends.sim.batch import Data, Mask, Units
 from cubejit.backends.sim.layout import Layout, Offsets
 from cubejit.backends.sim.ordering import Event, Ordering
-from cubejit.backends.sim.races import Cells, History, Kind, Mask
+from cubejit.backends.sim.races import History, Kind
+from cubejit.backends.sim.witnesses import Cells
 from cubejit.device.memory import strided
 
 

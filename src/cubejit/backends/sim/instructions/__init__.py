@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.backends.sim.batch import Data, Units, spread
+from cubejit.backends.sim.batch import Data, Mask, Units, spread
 from cubejit.backends.sim.instructions import fragments
 from cubejit.backends.sim.instructions.barriers import Barriers
 from cubejit.backends.sim.instructions.clusters import Clusters
@@ -26,7 +26,6 @@ from cubejit.backends.sim.instructions.proxy import Proxy
 from cubejit.backends.sim.instructions.tma import CopyEngine
 from cubejit.backends.sim.instructions.wgmma import WarpgroupProducts
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.races import Mask
 from cubejit.errors import KernelError
 from cubejit.ir import Op, Program, ops
 from cubejit.ir import instructions as ins

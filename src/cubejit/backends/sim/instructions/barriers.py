@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cubejit.backends.sim.batch import Data, Units, split
+from cubejit.backends.sim.batch import Data, Mask, Units, split
 from cubejit.backends.sim.instructions.clusters import Clusters
 from cubejit.backends.sim.memory import Memory
 from cubejit.backends.sim.ordering import Knowledge, join, unpublished
-from cubejit.backends.sim.races import Kind, Mask
+from cubejit.backends.sim.races import Kind
 from cubejit.backends.sim.storage import Touch
 from cubejit.errors import KernelError
 from cubejit.ir import Buffer, Op
 
-_USE = Kind(writes=False, atomic=True)  # races only with the write that initialises the barrier
+_USE = Kind(writes=True, atomic=True)  # races only with the write that initialises the barrier
 
 
 @dataclass(eq=False)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from cubejit.backends.sim.batch import Mask
 from cubejit.backends.sim.layout import Layout, Offsets
-from cubejit.backends.sim.races import Mask
 from cubejit.ir.instructions import Boxes, Map
 
 

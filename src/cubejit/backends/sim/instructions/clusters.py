@@ -4,10 +4,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from cubejit.backends.sim.batch import Data, Units
+from cubejit.backends.sim.batch import Data, Mask, Units
 from cubejit.backends.sim.memory import Memory
 from cubejit.backends.sim.ordering import Stamps
-from cubejit.backends.sim.races import Mask
 from cubejit.backends.sim.storage import Touch
 from cubejit.errors import KernelError
 from cubejit.ir import Op

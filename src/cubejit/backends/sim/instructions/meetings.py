@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from cubejit.backends.sim.batch import Batch, Data, Units, split
+from cubejit.backends.sim.batch import Batch, Data, Mask, Units, split
 from cubejit.backends.sim.ordering import Knowledge, Ordering, join
-from cubejit.backends.sim.races import Mask
 from cubejit.errors import KernelError
 from cubejit.ir import Op
 
