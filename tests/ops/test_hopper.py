@@ -7,9 +7,9 @@ import pytest
 from products import check, check_path, operand
 
 import cubejit as cj
+from cubejit.ops.parts.warpgroups import Tiling
 from cubejit.ops.products import hopper as path
 from cubejit.ops.products.hopper import Hopper
-from cubejit.ops.products.hopper_kernel import Tiling
 from cubejit.ops.products.problem import Problem
 
 

@@ -23,6 +23,16 @@ def unbroadcast(x: cj.Array) -> cj.Array:
     return x[tuple(slice(0, 1) if stride == 0 else slice(None) for stride in x.strides[:-2])]
 
 
+def oriented(x: cj.Array, width: int = _TILE) -> tuple[cj.Array, bool]:
+    """Given wgmma's operand as (*batch, m or n, k): the array to pack, and whether its last axis is k.
+
+    Only 16-bit operands may run across k, in tiles of whole boxes. Others are turned when they are copied.
+    """
+    x = unbroadcast(x)
+    across = abs(x.strides[-2]) < abs(x.strides[-1]) and not is_mappable(x)
+    return (x.mT, False) if across and x.dtype.size == 2 and width % _TILE == 0 else (x, True)
+
+
 def padded_length(length: int, dtype: cj.DType) -> int:
     unit = (_LINE if length * dtype.size >= 16 * _LINE else ALIGN) // dtype.size
     return -(-length // unit) * unit

@@ -11,6 +11,11 @@ from cubejit.ops.parts.scheduler import unravel
 _UNITS = 256
 
 
+def part_bytes(shape: tuple[int, ...], dtype: cj.DType) -> int:
+    """What each part of a result of this shape takes."""
+    return math.prod(shape[:-1]) * padded_length(shape[-1], dtype) * dtype.size
+
+
 def new_parts(out: cj.Array, splits: int, dtype: cj.DType) -> cj.Array:
     """An uninitialised (splits, *out.shape) array that a tensor map can have."""
     *outer, length = out.shape

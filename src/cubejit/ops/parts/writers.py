@@ -7,21 +7,26 @@ from typing import Any, Literal
 import cubejit as cj
 from cubejit.ops.parts.loaders import ROW_BYTES
 from cubejit.ops.parts.packing import ALIGN, is_mappable
+from cubejit.ops.parts.scheduler import unravel
 
 ROWS = 16  # that a plane holds of an accumulator's 64
 BUFFERS = 2
 
-Route = Literal["tma", "vectors", "scalars"]
+# By the copy engine; aligned rows, wherever each lies; rows that follow each other; down columns; or anyhow.
+Route = Literal["tma", "rows", "vectors", "columns", "scalars"]
 
 
-def route_for(out: cj.Array) -> Route:
+def route_for(out: cj.Array, row_axes: int = 1) -> Route:
     """The fastest way from shared memory to this array."""
-    if out.dtype.size == 1:
-        return "scalars"
-    if is_mappable(out):
-        return "tma"
+    if out.dtype.size > 1 and is_mappable(out):
+        if row_axes == 1:
+            return "tma"
+        if out.shape[-1] * out.dtype.size % ALIGN == 0:
+            return "rows"
     dense = all(step == math.prod(out.shape[axis + 1 :]) for axis, step in enumerate(out.steps))
-    return "vectors" if dense and out.alignment >= ALIGN else "scalars"
+    if dense and out.alignment >= ALIGN and out.dtype.size > 1 and row_axes == 1:
+        return "vectors"
+    return "columns" if row_axes > 1 or abs(out.steps[-2]) < abs(out.steps[-1]) else "scalars"
 
 
 def staging_bytes(planes: int) -> int:
@@ -33,16 +38,19 @@ def staging_bytes(planes: int) -> int:
 class TileWriter:
     """Writes wgmma's accumulators of `width` columns to `out`, a whole (*batch, m, n) argument.
 
-    `route` is what `route_for(out)` says on the host. The first `planes` planes of the cube may write.
+    With more `row_axes`, those before the last together number the rows, in C order. `route` is what
+    `route_for` says on the host. The first `planes` planes of the cube may write.
     """
 
     out: cj.Tensor
     route: cj.Const[Route]
+    shape: tuple[Any, ...]  # as (*batch, m, n)
     map: Any
     pieces: cj.Tensor
     buffer: Any
 
-    def __init__(self, out: cj.Tensor, width: int, planes: int, route: Route = "tma"):
+    def __init__(self, out: cj.Tensor, width: int, planes: int, route: Route = "tma", row_axes: int = 1):
+        self.shape = (*out.shape[: -1 - row_axes], math.prod(out.shape[-1 - row_axes : -1]), out.shape[-1])
         self.out, self.route, self.buffer = out, route, cj.i32(0)
         dtype = out.dtype if out.dtype.size > 1 else cj.f32 if out.dtype.is_float else cj.i32
         columns = math.gcd(width, ROW_BYTES // dtype.size)
@@ -98,11 +106,36 @@ class TileWriter:
         staged = self.pieces[cj.PLANE_POS]
         piece.store(staged)
         cj.sync_plane()
-        if self.route == "vectors" and corner[-1] + staged.shape[1] <= self.out.shape[-1]:
+        if self.route == "rows":
+            self._copy_rows(staged, corner)
+        elif self.route == "columns":
+            self._copy_columns(staged, corner)
+        elif self.route == "vectors" and corner[-1] + staged.shape[1] <= self.out.shape[-1]:
             _copy_vectors(staged, self.out, corner)
         else:
             _copy_scalars(staged, self.out, corner)
         cj.sync_plane()
+
+    def _row(self, batch: list[Any], row: Any) -> Any:
+        sizes = self.out.shape[len(batch) : -1]
+        return self.out.unchecked[*batch, *unravel(cj.u32(row), tuple(map(cj.u32, sizes)))]
+
+    def _copy_rows(self, staged: cj.Tensor, corner: tuple[Any, ...]) -> None:
+        """Two lanes share a row, so that each finds its place only once."""
+        *batch, top, left = corner
+        (row, half), lanes = divmod(cj.UNIT_POS_PLANE, 2), ALIGN // staged.dtype.size
+        if top + row < self.shape[-2]:
+            source, target = (cj.vectorized(x, lanes) for x in (staged[row], self._row(batch, top + row)))
+            for k in cj.unroll(range(0, len(source), 2)):
+                target.write_checked(left // lanes + k + half, source[k + half])
+
+    def _copy_columns(self, staged: cj.Tensor, corner: tuple[Any, ...]) -> None:
+        *batch, top, left = corner
+        half, row = divmod(cj.UNIT_POS_PLANE, ROWS)
+        if top + row < self.shape[-2]:
+            target = self._row(batch, top + row)
+            for k in cj.unroll(range(0, staged.shape[1], 2)):
+                target.write_checked(left + k + half, staged[row, k + half])
 
     def _send_by_tma(self, piece: cj.Fragment, corner: tuple[Any, ...]) -> None:
         staged = self.pieces[cj.PLANE_POS, self.buffer]

@@ -1,17 +1,17 @@
 """The warp-specialised product: one unit feeds the copy engine, and one or two warpgroups multiply."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import cubejit as cj
 from cubejit.ops.parts import writers
-from cubejit.ops.parts.epilogues import Epilogue
-from cubejit.ops.parts.loaders import ROW_BYTES, TmaLoader
+from cubejit.ops.parts.loaders import ROW_BYTES, Stages, TmaLoader
 from cubejit.ops.parts.pipeline import Pipeline
 from cubejit.ops.parts.scheduler import Tile, TileScheduler
 from cubejit.ops.parts.writers import TileWriter
 
 GROUP = 128  # units in a warpgroup
+SUMMED_IN_PARTS = (cj.e4m3, cj.e5m2)
 _MOST_STAGES = 8
 _OVERHEAD_BYTES = 2048  # the barriers, and the alignment of what follows them
 
@@ -40,39 +40,60 @@ class Tiling:
     def cluster(self) -> int:
         return 2 if self.shared else 1
 
-    def stages(self, target: cj.Target) -> int:
+    def stages(self, target: cj.Target, depth_bytes: int = ROW_BYTES) -> int:
         free = target.shared_bytes - writers.staging_bytes(4 * self.groups) - _OVERHEAD_BYTES
-        return min(_MOST_STAGES, free // ((self.m + self.n) * ROW_BYTES))
+        return min(_MOST_STAGES * ROW_BYTES // depth_bytes, free // ((self.m + self.n) * depth_bytes))
+
+
+class Operand(Protocol):
+    """A struct that says where the tiles of one side come from."""
+
+    def open(self, width: int, stages: int, **layout: Any) -> Any:
+        """Its `Stages`, with a `map`."""
+
+    def load(self, stages: Any, barrier: cj.Barrier, stage: Any, batch: Any, start: Any, step: Any) -> None:
+        """Fills a stage with the tile that begins at `start` across, this many stages along k."""
 
 
 @cj.struct(frozen=True)
-class Operand:
-    array: Any  # (*batch, m or n, k), or its last two axes swapped
+class MatrixOperand:
+    """What a `TmaLoader` loads."""
+
+    array: Any
     k_major: cj.Const[bool]
     streamed: cj.Const[bool]
+
+    def open(self, width: int, stages: int, **layout: Any) -> TmaLoader:
+        return TmaLoader(self.array, width, stages, k_major=self.k_major, streamed=self.streamed, **layout)
+
+    def load(self, stages: Any, barrier: cj.Barrier, stage: Any, batch: Any, start: Any, step: Any) -> None:
+        stages.load(barrier, stage, batch, start, step * stages.depth)
 
 
 def product(
     a: Operand,
     b: Operand,
     out: cj.Tensor,
-    epilogue: Epilogue,
+    epilogue: Any,
     steps_each: Any,
-    tiling: cj.Const[Tiling],
     route: cj.Const[writers.Route],
+    row_axes: cj.Const[int],
+    steps: Any,
+    depth_bytes: cj.Const[int],
+    tiling: cj.Const[Tiling],
 ) -> None:
     """With `steps_each`, the first axis of `out` holds the sums over parts of k, that many stages long."""
-    stages = tiling.stages(cj.target())
-    left = TmaLoader(a.array, tiling.m, stages, a.k_major, tiling.shared == "a", a.streamed)
-    right = TmaLoader(b.array, tiling.n, stages, b.k_major, tiling.shared == "b", b.streamed)
-    writer = TileWriter(out, tiling.n, 4 * tiling.groups, route)
-    if GROUP * tiling.groups == cj.UNIT_POS:
+    stages = tiling.stages(cj.target(), depth_bytes)
+    left = a.open(tiling.m, stages, shared=tiling.shared == "a", depth_bytes=depth_bytes)
+    right = b.open(tiling.n, stages, shared=tiling.shared == "b", depth_bytes=depth_bytes)
+    writer = TileWriter(out, tiling.n, 4 * tiling.groups, route, row_axes)
+    is_producer = GROUP * tiling.groups == cj.UNIT_POS
+    if is_producer:
         cj.tma.prefetch(left.map)
         cj.tma.prefetch(right.map)
     pipeline = Pipeline(stages, readers=4 * tiling.m // tiling.rows)
-    tiles = TileScheduler(out.shape, (tiling.m, tiling.n), across=tiling.shared == "a")
-    steps = cj.i32(cj.div_ceil(a.array.shape[-1 if a.k_major else -2], left.depth))
-    group = cj.UNIT_POS // GROUP
+    tiles = TileScheduler(writer.shape, (tiling.m, tiling.n), across=tiling.shared == "a")
+    group, dtype = cj.UNIT_POS // GROUP, left.boxes.dtype
     cj.allow_next()
     cj.wait_for_previous()
 
@@ -85,21 +106,21 @@ def product(
     if group == tiling.groups:
         if tiling.groups > 1:
             cj.set_max_registers(40)
-        if GROUP * tiling.groups == cj.UNIT_POS:
+        if is_producer:
             for turn in tiles.turns():
                 tile = tiles[turn]
                 batch = tile.batch[steps_each is not None :]
                 for step in range(*steps_of(tile)):
                     stage, barrier = pipeline.acquire(left.nbytes + right.nbytes)
-                    left.load(barrier, stage, batch, tile.row, step * left.depth)
-                    right.load(barrier, stage, batch, tile.column, step * left.depth)
+                    a.load(left, barrier, stage, batch, tile.row, cj.i32(step))
+                    b.load(right, barrier, stage, batch, tile.column, cj.i32(step))
             pipeline.close()
     else:
         if tiling.groups > 1:
             cj.set_max_registers(232)
         top = 0 if tiling.alternate else group * tiling.rows
-        acc = cj.wgmma.accumulator((tiling.rows, tiling.n), cj.i32 if a.array.dtype.is_integer else cj.f32)
-        multiply = _multiply_in_parts if a.array.dtype in (cj.e4m3, cj.e5m2) else _multiply
+        acc = cj.wgmma.accumulator((tiling.rows, tiling.n), cj.i32 if dtype.is_integer else cj.f32)
+        multiply = _multiply_in_parts if dtype in SUMMED_IN_PARTS else _multiply
         turns, others_turn = tiles.turns(), group == 0
         for turn in turns:
             tile = tiles[turn]
@@ -123,7 +144,7 @@ def product(
 
 @cj.func
 def _multiply(
-    pipeline: Pipeline, left: TmaLoader, right: TmaLoader, top: Any, acc: cj.Fragment, steps: Any, issued: Any
+    pipeline: Pipeline, left: Stages, right: Stages, top: Any, acc: cj.Fragment, steps: Any, issued: Any
 ) -> None:
     """One stage's products are in flight while the next is awaited. `issued` is called after the last."""
     previous = cj.i32(0)
@@ -142,7 +163,7 @@ def _multiply(
 
 @cj.func
 def _multiply_in_parts(
-    pipeline: Pipeline, left: TmaLoader, right: TmaLoader, top: Any, acc: cj.Fragment, steps: Any, issued: Any
+    pipeline: Pipeline, left: Stages, right: Stages, top: Any, acc: cj.Fragment, steps: Any, issued: Any
 ) -> None:
     """wgmma keeps only about 14 bits of a sum of 8-bit floats, so each stage's is added up outside it."""
     part = cj.wgmma.accumulator((64, acc.shape[1]))

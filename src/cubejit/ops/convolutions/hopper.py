@@ -1,0 +1,188 @@
+"""Convolutions on Hopper: the copy engine unfolds the images for wgmma."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.convolutions.hopper_operands import Filters, Images, Taps
+from cubejit.ops.convolutions.problem import Convolution
+from cubejit.ops.parts import packing, splitting
+from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.loaders import ROW_BYTES
+from cubejit.ops.parts.plans import Plan, Work
+from cubejit.ops.parts.warpgroups import MatrixOperand
+from cubejit.ops.parts.writers import route_for
+
+_SIZE = 2  # of f16 and bf16
+_BLOCKS = (128, 64, 32)  # the bytes of channels that a box can have
+_CORNER_BITS = {1: 16, 2: 8, 3: 5}  # that the copy engine has for a corner or a tap, by spatial axes
+_LONGEST_STRIDE = 8
+
+
+def can_run(problem: Convolution) -> bool:
+    window, limit = problem.window, 1 << _CORNER_BITS[len(problem.taps)] - 1
+    corners = [*(-padding for padding in window.padding), *_upper(problem)]
+    reaches = [(taps - 1) * dilation for taps, dilation in zip(problem.taps, window.dilation, strict=True)]
+    in_range = all(-limit <= corner < limit for corner in corners) and max(reaches) < 2 * limit
+    # A block of channels must not reach into the next group, where an infinity would spoil the sums.
+    apart = problem.groups == 1 or not (problem.w.shape[-1] * _SIZE % _BLOCKS[-1] or _filters(problem) % 8)
+    is_able = problem.target.has("wgmma") and problem.x.dtype in (cj.f16, cj.bf16)
+    return is_able and in_range and apart and max(window.stride) <= _LONGEST_STRIDE and problem.rows < 2**30
+
+
+def suits(problem: Convolution) -> bool:
+    """Unless it needs more scratch memory than the arrays have."""
+    return _work(problem).most_splits >= problem.of_weights
+
+
+def candidates(problem: Convolution) -> list[Any]:
+    return Hopper.likeliest(_work(problem))
+
+
+@dataclass(frozen=True)
+class Hopper(Plan):
+    def run(self, problem: Convolution) -> None:
+        (self._of_weights if problem.of_weights else self._forward)(problem, _work(problem))
+
+    def _forward(self, problem: Convolution, work: Work) -> None:
+        w, backwards = _forwards(problem.w)
+        w, k_major = packing.oriented(w, self.tiling.n)
+        filters = Filters(packing.packed(w), cj.i32(work.n), _taps(problem), backwards, k_major)
+        out, epilogue = (
+            _by_group(problem.y, problem.groups),
+            _ByGroup(problem.epilogue, work.n, problem.groups > 1),
+        )
+        if self.parts(work) == 1:
+            out, row_axes = _with_few_row_axes(out, problem)
+            self.launch(work, _images(problem), filters, out, epilogue, row_axes)
+        else:
+            parts = splitting.new_parts(problem.y, self.parts(work), cj.f32)
+            matrices = parts.reshape(len(parts), work.m, problem.groups, work.n).transpose(0, 2, 1, 3)
+            self.launch_parts(
+                work, _images(problem), filters, matrices if problem.groups > 1 else matrices[:, 0]
+            )
+            splitting.add_up(parts, problem.y, problem.epilogue)
+
+    def _of_weights(self, problem: Convolution, work: Work) -> None:
+        y = problem.y if _is_matrix(problem.y) else _channels_last(problem.y)
+        gradients = MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False)
+        parts = y.device.empty((self.parts(work), problem.groups, work.m, work.n), cj.f32)
+        self.launch_parts(work, gradients, _images(problem), parts if problem.groups > 1 else parts[:, 0])
+        by_tap = parts.reshape(len(parts), *problem.w.shape[:-1], -1)
+        splitting.add_up(by_tap[..., : problem.w.shape[-1]], problem.w, Epilogue())
+
+
+@cj.struct(frozen=True)
+class _ByGroup:
+    """The epilogue of a result whose first axis, if it is `grouped`, is the group."""
+
+    epilogue: Epilogue
+    group_filters: cj.i32
+    grouped: cj.Const[bool]
+
+    def __call__(self, value: Any, position: tuple[Any, ...]) -> Any:
+        return self.epilogue(
+            value, (position[-1] + position[0] * self.group_filters,) if self.grouped else position
+        )
+
+
+def _work(problem: Convolution) -> Work:
+    x, w, y = problem.x, problem.w, problem.y
+    blocks, filters = math.prod(problem.taps) * _blocks(problem), _filters(problem)
+    nbytes = x.nbytes + w.nbytes + y.nbytes
+    room, common = nbytes - packing.scratch_bytes(x), (problem.target, x.dtype, problem.groups)
+    if problem.of_weights:
+        n = blocks * _block_bytes(problem) // _SIZE
+        room -= 0 if _is_matrix(y) else packing.copied_bytes(y)
+        steps, splits = -(-problem.rows * _SIZE // ROW_BYTES), room // (len(w) * n * cj.f32.size)
+        return Work(*common, filters, n, steps, splits, nbytes, "tma", cj.f32.size, n_unit=64)
+    w, k_major = packing.oriented(_forwards(w)[0])
+    return Work(
+        *common,
+        problem.rows,
+        filters,
+        steps=blocks,
+        most_splits=(room - packing.scratch_bytes(w)) // splitting.part_bytes(y.shape, cj.f32),
+        nbytes=nbytes,
+        route=route_for(*_with_few_row_axes(_by_group(y, problem.groups), problem)),
+        out_size=y.dtype.size,
+        has_function=problem.epilogue.function is not None,
+        n_unit=16 if k_major else 64,
+        depth_bytes=_block_bytes(problem),
+    )
+
+
+def _filters(problem: Convolution) -> int:
+    return len(problem.w) // problem.groups
+
+
+def _block_bytes(problem: Convolution) -> int:
+    """Narrow blocks waste less on padding, but each has a cost of its own."""
+    nbytes = problem.w.shape[-1] * _SIZE
+    usable = [block for block in _BLOCKS if problem.groups == 1 or nbytes % block == 0]
+    return min(usable, key=lambda block: -(-nbytes // block) * (block + 32))
+
+
+def _blocks(problem: Convolution) -> int:
+    return -(-problem.w.shape[-1] * _SIZE // _block_bytes(problem))
+
+
+def _taps(problem: Convolution) -> Taps:
+    return Taps(problem.taps, cj.FastDivmod(_blocks(problem)))
+
+
+def _upper(problem: Convolution) -> tuple[int, ...]:
+    sizes = zip(
+        problem.x.shape[1:-1],
+        problem.y.shape[1:-1],
+        problem.window.stride,
+        problem.window.padding,
+        strict=True,
+    )
+    return tuple((pixels - 1) * stride - padding - (size - 1) for size, pixels, stride, padding in sizes)
+
+
+def _images(problem: Convolution) -> Images:
+    x = problem.x if packing.is_mappable(problem.x) else _channels_last(problem.x)
+    pixels, channels = tuple(map(cj.FastDivmod, problem.y.shape[1:-1])), cj.i32(problem.w.shape[-1])
+    geometry = problem.window, _upper(problem), _block_bytes(problem)
+    return Images(x, pixels, channels, _taps(problem), *geometry, not problem.of_weights)
+
+
+def _channels_last(x: cj.Array) -> cj.Array:
+    """A copy. Its pixels go as one axis if they can, so that the tiles that turn are full."""
+    rows = x.reshape(len(x), -1, x.shape[-1]) if _flattens(x[0, ..., 0]) else x
+    return packing.copied(rows).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
+
+
+def _flattens(x: cj.Array) -> bool:
+    axes = [(size, step) for size, step in zip(x.shape, x.steps, strict=True) if size > 1]
+    return all(outer == size * step for (_, outer), (size, step) in zip(axes, axes[1:], strict=False))
+
+
+def _is_matrix(y: cj.Array) -> bool:
+    return packing.is_mappable(y) and _flattens(y[..., 0])
+
+
+def _by_group(y: cj.Array, groups: int) -> cj.Array:
+    if groups == 1:
+        return y
+    return y.reshape(*y.shape[:-1], groups, -1).transpose(y.ndim - 1, *range(y.ndim - 1), y.ndim)
+
+
+def _with_few_row_axes(out: cj.Array, problem: Convolution) -> tuple[cj.Array, int]:
+    """`out` ends with the images, the pixels and the filters."""
+    batch = out.shape[: problem.groups > 1]
+    if _flattens(problem.y[..., 0]):
+        return out.reshape(*batch, problem.rows, out.shape[-1]), 1
+    if _flattens(problem.y[0, ..., 0]):
+        return out.reshape(*batch, len(problem.y), -1, out.shape[-1]), 2
+    return out, problem.y.ndim - 1
+
+
+def _forwards(w: cj.Array) -> tuple[cj.Array, tuple[bool, ...]]:
+    """As (*taps, filters, channels) with no negative stride among the taps, and which of them were turned."""
+    w = w.transpose(*range(1, w.ndim - 1), 0, w.ndim - 1)
+    backwards = tuple(step < 0 for step in w.steps[:-2])
+    return w[tuple(slice(None, None, -1 if back else 1) for back in backwards)], backwards
