@@ -109,7 +109,7 @@ from cubejit.lang.functions import (
 from cubejit.lang.layouts import Im2colLayout, PermutedLayout, SwizzledLayout, TiledLayout
 from cubejit.lang.matrices import mma, wgmma
 from cubejit.lang.matrices.fragments import Fragment
-from cubejit.lang.memory import fence, local, shared, sync_cube, sync_plane
+from cubejit.lang.memory import fence, local, shared, streamed, sync_cube, sync_plane
 from cubejit.lang.positions import (
     ABSOLUTE_POS,
     ABSOLUTE_POS_X,
@@ -314,6 +314,7 @@ __all__ = [
     "sinh",
     "sqrt",
     "static",
+    "streamed",
     "struct",
     "sync_cluster",
     "sync_cube",

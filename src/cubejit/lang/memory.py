@@ -16,6 +16,13 @@ from cubejit.lang.tensor import Tensor
 _WIDEST_ACCESS = 16
 
 
+def streamed(x: Tensor) -> None:
+    """Says that the kernel reads an argument about once, so that it need not push others out of the cache."""
+    if not isinstance(x, Tensor) or x.buffer.space != "global":
+        raise CompileError("cj.streamed takes an array that was passed to the kernel.")
+    x.buffer.streamed = True
+
+
 def shared(shape: Any, dtype: Any, align: int | None = None, swizzle: int | Swizzle | None = None) -> Tensor:
     """An uninitialised array that the units of a cube share.
 

@@ -41,7 +41,10 @@ class Memory:
                     out.assign(lanes, [place])
                     continue
                 packet = _packet(result.dtype, len(lanes))
-                loaded = out.variable(packet, f"*(const {packet}*)&{place}")
+                template = "*(const {0}*)&{1}"
+                if self._streams(op.attr.buffer) and len(lanes) * result.dtype.size == _WIDEST_ACCESS:
+                    template = out.dialect.template("streamed_load") or template
+                loaded = out.variable(packet, template.format(packet, place))
                 out.assign(lanes, _unpack(loaded, result.dtype, len(lanes)))
 
     def store(self, op: Op) -> None:
@@ -85,6 +88,9 @@ class Memory:
             kept=[self._name(buffer) for buffer in issue.keeps if buffer.space == "local"],
             map=f"&{self.maps[issue.options['map']]}" if "map" in issue.options else None,
         )
+
+    def _streams(self, buffer: Buffer) -> bool:
+        return buffer.streamed and not (buffer in self._written or buffer.overlaps or self._ordered)
 
     def _name(self, buffer: Buffer) -> str:
         return self._names.setdefault(buffer, f"{buffer.space}_{len(self._names)}")

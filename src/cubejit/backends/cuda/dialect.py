@@ -68,6 +68,15 @@ __device__ __forceinline__ f32 short_erf(f32 x) {{
   f32 far = with_sign(1 - normal_exp2({_horner(_ERF_FAR, "size")}), x);
   return size < 1 ? near : far;
 }}""",
+    stream="""\
+template <class P> __device__ __forceinline__ P stream(const void* address) {
+  u32 w[4];
+  asm("ld.global.cs.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
+  P packet;
+  memcpy(&packet, w, sizeof w);
+  return packet;
+}""",
     plane_product="""\
 __device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
   u32 product = 1;
@@ -112,6 +121,7 @@ _TEMPLATES = {
     "map_parameter": "const __grid_constant__ TensorMap {0}",
     "copysign.f32": "with_sign({0}, {1})",  # copysignf takes four instructions
     "erf.f32": "short_erf({0})",
+    "streamed_load": "stream<{0}>(&{1})",
     "sync_plane": "__syncwarp({0})",
     "ballot": "__ballot_sync({0}, {1})",
     "shuffle.index": "__shfl_sync({0}, {1}, {2})",

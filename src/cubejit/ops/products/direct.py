@@ -1,5 +1,6 @@
 """Products whose operands go straight from memory to registers, since little of them is used twice."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -24,6 +25,7 @@ from cubejit.ops.products.registers import (
 
 UNITS = 256
 _SHARED_BYTES = 32 << 10
+_STREAMED = range(32 << 20, 192 << 20)  # bytes; past that, the hint costs more than it saves
 
 
 def can_run(problem: Problem) -> bool:
@@ -59,6 +61,10 @@ class Direct:
         parts, count = Parts(problem, steps, self.splits), math.prod(blocks)
         dim = (team, units // team) if self.adjacent else (units // team, team)
         a, b = problem.a, problem.b.mT
+        # An operand that one team reads once, and that is too large to stay in the cache, should not try to.
+        once = (a, blocks[-1]), (b, blocks[-2])
+        left, right = (team > 1 and n == 1 and x.nbytes in _STREAMED and all(x.steps[:-2]) for x, n in once)
+        streamed = left, right
         with_registers(_multiply, self.registers)[(div_ceil(count, units // team), parts.count), dim](
             as_matrix(_along_k(a, b) if self.adjacent else a, (self.rows, self.depth)),
             as_matrix(_along_k(b, a) if self.adjacent else b, (self.columns, self.depth)),
@@ -70,7 +76,15 @@ class Direct:
                 steps,
                 parts.steps_each,
             ),
-            _Shape(self.rows, self.columns, self.depth, self.adjacent, steps == team == 1, problem.sum_type),
+            _Shape(
+                self.rows,
+                self.columns,
+                self.depth,
+                self.adjacent,
+                steps == team == 1,
+                streamed,
+                problem.sum_type,
+            ),
         )
         parts.finish()
 
@@ -89,6 +103,7 @@ class _Shape:
     depth: int
     adjacent: bool
     one_step: bool
+    streamed: tuple[bool, bool]  # for a and b
     sum_type: cj.DType
 
 
@@ -113,6 +128,8 @@ def _unravel(flat: Any, sizes: tuple[cj.FastDivmod | None, ...]) -> list[Any]:
 def _multiply(
     a: Matrix, b: Matrix, out: Matrix, epilogue: Epilogue, work: _Work, shape: cj.Const[_Shape]
 ) -> None:
+    for x in itertools.compress((a, b), shape.streamed):
+        cj.streamed(x.vectors)
     axes = (cj.UNIT_POS_X, cj.CUBE_DIM_X), (cj.UNIT_POS_Y, cj.CUBE_DIM_Y)
     (member, team), (slot, slots) = axes if shape.adjacent else axes[::-1]
     block = cj.u32(cj.CUBE_POS_X * slots + slot)
