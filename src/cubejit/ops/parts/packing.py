@@ -1,5 +1,6 @@
 """Copies of arrays that the copy engine cannot read as they are."""
 
+import math
 from typing import Any
 
 import cubejit as cj
@@ -9,6 +10,7 @@ ALIGN = 16  # bytes
 _LINE = 128  # rows of a copy start at cache lines, unless that would waste much
 _TILE = 64
 _UNITS = 256
+_VECTORS = 2  # that a unit copies, if the array need not turn
 
 
 def is_mappable(x: cj.Array) -> bool:
@@ -49,37 +51,86 @@ def copied_bytes(x: cj.Array) -> int:
 
 def packed(x: cj.Array) -> cj.Array:
     """An equal array that `is_mappable`: `x` itself if it is."""
-    return x if is_mappable(x) else copied(x)[..., : x.shape[-1]]
+    with Copies() as copies:
+        return copies.packed(x)
 
 
 def copied(x: cj.Array) -> cj.Array:
     """A contiguous copy, whose rows are filled with zeros to their `padded_length`."""
-    *outer, length = x.shape
-    copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
-    if abs(x.strides[-2]) < abs(x.strides[-1]):
-        tiles = -(-x.shape[-2] // _TILE) * -(-copy.shape[-1] // _TILE)
-        _copy_across[(tiles, x.size // (x.shape[-2] * length)), _UNITS](x, copy)
-    else:
-        _copy_along.over(copy.shape)(x, copy)
-    return copy
+    with Copies() as copies:
+        return copies.copied(x)
+
+
+class Copies:
+    """`packed` and `copied` for several arrays. They are filled, by one launch, at the end of the `with`."""
+
+    def __init__(self) -> None:
+        self._jobs: list[_Job] = []
+        self._cubes = 0
+
+    def __enter__(self) -> "Copies":
+        return self
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        if self._jobs and not failure:
+            _copy[self._cubes, _UNITS](tuple(self._jobs))
+
+    def packed(self, x: cj.Array) -> cj.Array:
+        return x if is_mappable(x) else self.copied(x)[..., : x.shape[-1]]
+
+    def copied(self, x: cj.Array) -> cj.Array:
+        *outer, length = x.shape
+        copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
+        turns = abs(x.strides[-2]) < abs(x.strides[-1]) and length > 1
+        if turns:
+            cubes = math.prod(outer[:-1]) * -(-outer[-1] // _TILE) * -(-copy.shape[-1] // _TILE)
+        else:
+            cubes = -(-copy.nbytes // (ALIGN * _UNITS * _VECTORS))
+        vectors = cj.vectorized(copy, ALIGN // x.dtype.size)
+        self._jobs.append(_Job(x, vectors, self._cubes, self._cubes + cubes, turns, copy.nbytes < 1 << 34))
+        self._cubes += cubes
+        return copy
+
+
+@cj.struct(frozen=True)
+class _Job:
+    x: Any
+    copy: Any
+    first_cube: int
+    end: int
+    turns: cj.Const[bool]  # whether `x` is contiguous down its columns
+    small: cj.Const[bool]  # whether a u32 can number the vectors
+
+    def along(self, cube: Any) -> None:
+        counter, lanes = cj.u32 if self.small else cj.u64, self.copy.vector_size
+        shape, first = tuple(map(counter, self.copy.shape)), counter(cube * _VECTORS * _UNITS + cj.UNIT_POS)
+        places = [tuple(map(int, unravel(first + k * _UNITS, shape))) for k in range(_VECTORS)]
+        loaded = [[self.x.read_checked((*p[:-1], p[-1] * lanes + k)) for k in range(lanes)] for p in places]
+        for place, values in zip(places, loaded, strict=True):
+            self.copy.write_checked(place, cj.vector(*values))
+
+    def across(self, cube: Any) -> None:
+        """A tile turns in shared memory."""
+        x, lanes = self.x, self.copy.vector_size
+        tiles = cj.div_ceil(x.shape[-2], _TILE), cj.div_ceil(self.copy.shape[-1] * lanes, _TILE)
+        *batch, down, across = map(int, unravel(cj.u32(cube), tuple(map(cj.u32, (*x.shape[:-2], *tiles)))))
+        top, left = down * _TILE, across * _TILE
+        tile = cj.shared((_TILE, _TILE + max(1, 4 // x.dtype.size)), x.dtype)
+        for first in cj.unroll(range(0, _TILE * _TILE, _UNITS)):
+            column, row = divmod(cj.UNIT_POS, _TILE)
+            column += first // _TILE
+            tile[column, row] = x.read_checked((*batch, top + row, left + column))
+        cj.sync_cube()
+        for first in cj.unroll(range(0, _TILE * _TILE // lanes, _UNITS)):
+            row, number = divmod(first + cj.UNIT_POS, _TILE // lanes)
+            values = [tile[number * lanes + k, row] for k in range(lanes)]
+            self.copy.write_checked((*batch, top + row, left // lanes + number), cj.vector(*values))
 
 
 @cj.kernel(checked=False)
-def _copy_along(x: cj.Tensor, copy: cj.Tensor) -> None:
-    copy[cj.position()] = x.read_checked(cj.position())
-
-
-@cj.kernel(checked=False)
-def _copy_across(x: cj.Tensor, copy: cj.Tensor) -> None:
-    """`x` is contiguous down its columns, so tiles turn in shared memory."""
-    batch = unravel(cj.CUBE_POS_Y, x.shape[:-2])
-    down, across = divmod(cj.u32(cj.CUBE_POS_X), cj.u32(cj.div_ceil(copy.shape[-1], _TILE)))
-    top, left = int(down) * _TILE, int(across) * _TILE
-    tile = cj.shared((_TILE, _TILE + max(1, 4 // x.dtype.size)), x.dtype)
-    slow, fast = divmod(cj.UNIT_POS, _TILE)
-    steps: Any = tuple(range(0, _TILE, _UNITS // _TILE))
-    for step in steps:
-        tile[slow + step, fast] = x.read_checked((*batch, top + fast, left + slow + step))
-    cj.sync_cube()
-    for step in steps:
-        copy.write_checked((*batch, top + slow + step, left + fast), tile[fast, slow + step])
+def _copy(jobs: tuple[_Job, ...]) -> None:
+    cj.allow_next()
+    cj.wait_for_previous()
+    for job in jobs:
+        if job.first_cube <= cj.CUBE_POS < job.end:
+            (job.across if job.turns else job.along)(cj.CUBE_POS - job.first_cube)

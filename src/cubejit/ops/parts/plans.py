@@ -14,7 +14,7 @@ from cubejit.ops.parts.writers import Route, route_for
 
 _KERNELS = {cluster: cj.kernel(product, checked=False, cluster=cluster) for cluster in (1, 2)}
 _MOST_ACCUMULATORS = 192  # registers in a unit; with more, the compiler spills them
-_TIMED, _CLOSE = 3, 1.1  # so many plans are timed, if the estimate puts them this close to the first
+_TIMED, _CLOSE = 3, 1.15  # so many plans are timed, if the estimate puts them this close to the first
 _CYCLES_PER_PIECE: dict[Route, float] = {"tma": 2.5, "rows": 4, "vectors": 6, "columns": 9, "scalars": 12}
 
 
@@ -46,10 +46,11 @@ class Plan:
     def likeliest(cls, work: Work) -> list[Self]:
         cycles = {plan: plan._cycles(work) for plan in cls._every(work)}
         ranked = sorted(cycles, key=cycles.__getitem__)
-        best: dict[tuple[int, int, bool], Self] = {}
+        best: dict[Any, Self] = {}
         for plan in ranked:
             if cycles[plan] <= _CLOSE * cycles[ranked[0]]:
-                best.setdefault((plan.tiling.m, plan.tiling.n, plan.tiling.alternate), plan)
+                tiling = plan.tiling  # the estimate compares plans of one kind best
+                best.setdefault((tiling.m, tiling.alternate, tiling.cluster, plan.splits > 1), plan)
         return list(best.values())[:_TIMED]
 
     def parts(self, work: Work) -> int:
@@ -89,18 +90,19 @@ class Plan:
         tiling, processors = self.tiling, work.target.processors
         steps, cubes = self._steps_each(work), self._turns(work) * tiling.cluster
         waves, splits = -(-cubes // processors), self.parts(work)
-        # A stage takes as long as its products do, or as filling shared memory does.
-        step = max(tiling.m * tiling.n / 32, (tiling.m + tiling.n) * ROW_BYTES / 56)
-        step *= 1 + 0.02 * (tiling.cluster == 1) + 0.05 * (tiling.groups == 1) + 0.01 * (tiling.rows > 64)
-        step = max(step * work.depth_bytes / ROW_BYTES, tiling.m + tiling.n / tiling.cluster, 120)
+        # A stage takes as long as its products, or filling shared memory, or the cube's share of the loads.
+        loaded = tiling.m / (1 + (tiling.shared == "a")) + tiling.n / (1 + (tiling.shared == "b"))
+        step = max(tiling.m * tiling.n / 32, (tiling.m + tiling.n) * ROW_BYTES / 56, loaded * ROW_BYTES / 47)
+        step *= 1 + 0.05 * (tiling.groups == 1) + 0.01 * (tiling.rows > 64)
+        step = max(step * work.depth_bytes / ROW_BYTES, loaded, 120)
         store = tiling.m * tiling.n * (0.1 if splits > 1 else self._cycles_to_store(work))
         if tiling.alternate:
             computing = waves * max(steps * step, (steps * step + 3 * store) / 2) + 2 * store
         else:
             computing = waves * (steps * step + store + 200)
         moving = work.nbytes / 1700 / min(1, 0.3 + cubes / (waves * processors))
-        adding_up = 3500 + work.batches * work.m * work.n * splits / 300 if splits > 1 else 0
-        return math.pow(computing**4 + moving**4, 1 / 4) + adding_up + 700 * tiling.cluster + 3000
+        adding_up = 2500 + work.batches * work.m * work.n * splits / 300 if splits > 1 else 0
+        return math.pow(computing**4 + moving**4, 1 / 4) + adding_up + 1000 * tiling.cluster + 3000
 
     def _cycles_to_store(self, work: Work) -> float:
         """For one element, with two warpgroups at work. Each piece of a row has its own fixed cost."""
@@ -117,7 +119,9 @@ class Plan:
             tiling = Tiling(m, n, alternate, shared)  # type: ignore[arg-type]
             fits = (tiling.rows + 64 * in_parts) * n // GROUP <= most and tiling.stages(work.target) >= 3
             if fits and not (alternate and in_parts):
-                yield (whole := cls(tiling))
+                whole = cls(tiling)
                 idle = work.target.processors // (whole._turns(work) * tiling.cluster)
+                if not (idle and alternate):
+                    yield whole
                 if idle > 1 and not alternate:
                     yield cls(tiling, idle)

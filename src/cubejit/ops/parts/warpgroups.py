@@ -12,7 +12,7 @@ from cubejit.ops.parts.writers import TileWriter
 
 GROUP = 128  # units in a warpgroup
 SUMMED_IN_PARTS = (cj.e4m3, cj.e5m2)
-_MOST_STAGES = 8
+_MOST_STAGES = 12
 _OVERHEAD_BYTES = 2048  # the barriers, and the alignment of what follows them
 
 

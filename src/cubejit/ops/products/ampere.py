@@ -1,11 +1,10 @@
 """Products on mma.sync, for GPUs from sm_80 on and for f64 on Hopper. This file chooses the tiles."""
 
-import math
 from dataclasses import dataclass, replace
 
 import cubejit as cj
 from cubejit.ops.parts import packing
-from cubejit.ops.products.ampere_kernel import Tiling, product
+from cubejit.ops.products.ampere_kernel import DEPTH_BYTES, Tiling, product
 from cubejit.ops.products.problem import Candidate, Problem
 from cubejit.ops.products.registers import (
     VECTOR_BYTES,
@@ -24,12 +23,11 @@ _MOST_REGISTERS = 128  # that a unit gives to sums
 TILINGS = (
     Tiling(128, 256, 64, 64),
     Tiling(128, 128, 64, 64),
-    Tiling(128, 128, 32, 64),
     Tiling(64, 128, 32, 64),
-    Tiling(128, 64, 32, 64),
+    Tiling(128, 64, 64, 32),
     Tiling(64, 64, 32, 32),
-    Tiling(32, 128, 32, 32),
-    Tiling(128, 32, 32, 32),
+    Tiling(32, 64, 32, 32, stages=4),
+    Tiling(64, 32, 32, 32, stages=4),
     Tiling(32, 32, 16, 16, stages=4),
 )
 
@@ -42,9 +40,9 @@ def can_run(problem: Problem) -> bool:
 
 
 def suits(problem: Problem) -> bool:
-    """Unless padded copies of the operands would be larger than the operands and the result."""
-    arrays = (problem.a, problem.b, problem.out)
-    return _copied_bytes(problem) <= sum(packing.unbroadcast(x).nbytes for x in arrays)
+    """Unless padded copies of the operands would not pay, or be larger than the operands and the result."""
+    room = sum(packing.unbroadcast(x).nbytes for x in (problem.a, problem.b, problem.out))
+    return _copied_bytes(problem) <= (0 if problem.is_too_small_to_copy else room)
 
 
 def candidates(problem: Problem) -> list[Candidate]:
@@ -65,7 +63,7 @@ class Ampere:
 
     def run(self, problem: Problem) -> None:
         tiling, steps = self.tiling, self._steps(problem)
-        depth = tiling.depth_bytes // problem.a.dtype.size
+        depth = DEPTH_BYTES // problem.a.dtype.size
         parts = Parts(problem, steps, self.splits, _copied_bytes(problem))
         a, b = (
             replace(
@@ -81,7 +79,7 @@ class Ampere:
         parts.finish()
 
     def _steps(self, problem: Problem) -> int:
-        return div_ceil(problem.k * problem.a.dtype.size, self.tiling.depth_bytes)
+        return div_ceil(problem.k * problem.a.dtype.size, DEPTH_BYTES)
 
     def _tiles(self, problem: Problem) -> int:
         return problem.batches * div_ceil(problem.m, self.tiling.m) * div_ceil(problem.n, self.tiling.n)
@@ -94,10 +92,9 @@ class Ampere:
         """An estimate, which only has to put the fastest among the first few."""
         tiling = self.tiling
         cubes = div_ceil(self._tiles(problem) * self.splits, problem.target.processors)
-        multiplying = tiling.m * tiling.n / (8 if problem.a.dtype is cj.f64 else 20)
-        reading = tiling.planes * (tiling.rows + tiling.columns) + tiling.m + tiling.n
-        step = math.hypot(multiplying, reading, 4 * (tiling.m + tiling.n))
-        idling = max(1, 8 / (cubes * tiling.planes)) ** 0.3
+        multiplying = tiling.m * tiling.n / (7.5 if problem.a.dtype is cj.f64 else 15.5)
+        step = (multiplying**6 + (2.8 * (tiling.m + tiling.n)) ** 6) ** (1 / 6)  # or else loading
+        idling = max(1, 4 / (cubes * tiling.planes)) * (1.2 if cubes * tiling.planes < 8 else 1)
         adding_up = 5000 + problem.out.size * self.splits * problem.sum_type.size / 1000
         length = self._steps(problem) / self.splits + 2
         return float(cubes * length * step * idling + adding_up * (self.splits > 1))

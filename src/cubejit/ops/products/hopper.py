@@ -20,8 +20,9 @@ def can_run(problem: Problem) -> bool:
 
 
 def suits(problem: Problem) -> bool:
-    """Unless padded copies of the operands would be larger than the operands and the result."""
-    return _work(problem).most_splits >= 0
+    """Unless padded copies of the operands would not pay, or be larger than the operands and the result."""
+    in_place = all(packing.is_mappable(packing.oriented(x)[0]) for x in (problem.a, problem.b.mT))
+    return in_place or (_work(problem).most_splits >= 0 and not problem.is_too_small_to_copy)
 
 
 def candidates(problem: Problem) -> list[Candidate]:
@@ -33,8 +34,9 @@ class Hopper(Plan):
     def run(self, problem: Problem) -> None:
         work = _work(problem)
         rows, columns = self.grid(work)
-        a = _operand(problem.a, self.tiling.m, columns == 1, work)
-        b = _operand(problem.b.mT, self.tiling.n, rows == 1, work)
+        with packing.Copies() as copies:
+            a = _operand(problem.a, self.tiling.m, columns == 1, work, copies)
+            b = _operand(problem.b.mT, self.tiling.n, rows == 1, work, copies)
         if self.parts(work) == 1:
             self.launch(work, a, b, problem.out, problem.epilogue)
         else:
@@ -43,10 +45,12 @@ class Hopper(Plan):
             splitting.add_up(parts, problem.out, problem.epilogue)
 
 
-def _operand(whole: cj.Array, width: int, read_once: bool, work: Work) -> MatrixOperand:
+def _operand(
+    whole: cj.Array, width: int, read_once: bool, work: Work, copies: packing.Copies
+) -> MatrixOperand:
     x, k_major = packing.oriented(whole, width)
     is_large = x.nbytes > max(_CACHED_BYTES, 0.4 * work.nbytes)
-    return MatrixOperand(packing.packed(x), k_major, read_once and is_large and x.size == whole.size)
+    return MatrixOperand(copies.packed(x), k_major, read_once and is_large and x.size == whole.size)
 
 
 def _work(problem: Problem) -> Work:

@@ -43,6 +43,11 @@ class Problem:
         return cj.i32 if self.a.dtype.is_integer else cj.f64 if self.a.dtype is cj.f64 else cj.f32
 
     @property
+    def is_too_small_to_copy(self) -> bool:
+        """Whether plain arithmetic is done before a launch that aligns the operands would be."""
+        return self.k <= 128 and self.batches * self.m * self.n * self.k < 60_000_000
+
+    @property
     def target(self) -> cj.Target:
         return self.out.device.target
 

@@ -1,6 +1,6 @@
 """Many small products, and long ones with a small k: each unit computes a small block by itself."""
 
-from cubejit.ops.products import portable
+from cubejit.ops.products import hopper, portable
 from cubejit.ops.products.direct import Direct, can_run, fit
 from cubejit.ops.products.problem import Candidate, Problem
 
@@ -13,6 +13,9 @@ def suits(problem: Problem) -> bool:
     """While so few products use each element that memory is the limit."""
     m, n, k = problem.m, problem.n, problem.k
     products_per_element = m * n * k / (m * k + k * n + m * n)
+    fills_tiles = min(m, n) >= 8 and max(m, n) >= 128 and k >= 32 and hopper.can_run(problem)
+    if fills_tiles and hopper.suits(problem):
+        return False
     return k <= _LONGEST_K and products_per_element <= 9
 
 
