@@ -247,6 +247,11 @@ def _wgmma(s: Site, sums: Sequence[str], inputs: Sequence[str]) -> str:
     return f"setp.ne.b32 p, {accumulate}, 0; wgmma.mma_async.sync.aligned.{kind} {', '.join(operands)};"
 
 
+def _wgmma_wait(s: Site) -> str:
+    """The pins come after it: as its own operands they could be copied before it, while still in flight."""
+    return _asm(f"wgmma.wait_group.sync.aligned {s['pending']:d};") + _asm("", (), s.pins())
+
+
 def _users_ptx(s: Site) -> str:
     # As octal escapes the text cannot end its string. Percent signs that number no operand are doubled.
     text = "".join(
@@ -294,6 +299,6 @@ _PRINTERS: dict[Instruction, Callable[[Site], str]] = {
     ins.MMA: _mma,
     ins.SHARED_ADDRESS: lambda s: f"{s.results[0]} = {s.shared(0)[1]};",
     ins.WGMMA_COMMIT: _plain("wgmma.commit_group.sync.aligned;"),
-    ins.WGMMA_WAIT: lambda s: _asm(f"wgmma.wait_group.sync.aligned {s['pending']:d};", (), s.pins()),
+    ins.WGMMA_WAIT: _wgmma_wait,
     ins.PTX: _users_ptx,
 }
