@@ -8,6 +8,7 @@ from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import Tile, TileScheduler
 from cubejit.ops.products.registers import Matrix
 
+DEPTH_BYTES = 128  # of k, in a stage
 _BANK_BYTES = 128  # what shared memory serves at once
 
 
@@ -20,14 +21,13 @@ class Tiling:
     rows: int
     columns: int
     stages: int = 3
-    depth_bytes: int = 128  # of k, in a stage
 
     @property
     def planes(self) -> int:
         return self.m * self.n // (self.rows * self.columns)
 
     def shared_bytes(self, sum_type: cj.DType) -> int:
-        return max(self.stages * (self.m + self.n) * self.depth_bytes, self.m * self.n * sum_type.size)
+        return max(self.stages * (self.m + self.n) * DEPTH_BYTES, self.m * self.n * sum_type.size)
 
 
 def _swizzle(row_bytes: int, piece_bytes: int) -> cj.Swizzle:
@@ -42,7 +42,7 @@ class _Loader:
     def __init__(self, x: Matrix, batch: tuple[Any, ...], start: Any, width: int, tiling: Tiling) -> None:
         dtype, lanes = x.vectors.dtype, x.vectors.vector_size
         self.source, self.turned = x.vectors[batch] if batch else x.vectors, x.turned
-        self.depth = tiling.depth_bytes // dtype.size
+        self.depth = DEPTH_BYTES // dtype.size
         rows, length = (self.depth, width) if x.turned else (width, self.depth)
         by_ldmatrix = dtype.size <= 2 or (dtype.size == 4 and not x.turned)
         swizzle = _swizzle(length * dtype.size, 16 if by_ldmatrix else 32)
