@@ -1,6 +1,7 @@
 """Run-time control flow means what it means in Python."""
 
 import enum
+import math
 
 import numpy as np
 import pytest
@@ -239,6 +240,100 @@ def a_value_taken_for_a_constant_cannot_fail(a, b):
     return total
 
 
+@case
+def generators_over_run_time_ranges(a, b):
+    seen = [0]
+
+    def see(k):
+        seen[0] += 1
+        return k * b
+
+    total, greatest = sum(see(k) for k in range(a)), max((see(k) for k in range(1, a)), default=-9)
+    return total, greatest, any(see(k) > 5 for k in range(a)), seen[0]
+
+
+@case
+def ranges_as_values(a, b):
+    return 1 if range(a, b) else 0, sum(u * v for u, v in zip((1, 2, 3), range(a), strict=False))
+
+
+@case
+def counters_near_the_limits(a, b):
+    count = 0
+    for k in range(2**63 - 12, 2**63 - 1, 5):
+        count += k % 100
+    for k in range(-(2**63) + 3, -(2**63), -2):
+        count += k % 100
+    for k in range(a, 2**63 - 1, 3):
+        if k > b:
+            break
+        count += 1
+    return count
+
+
+@case
+def walrus_in_a_later_operand(a, b):
+    if a > 0 and (product := a * b) > 4:
+        return product
+    return 0
+
+
+@case
+def builtin_classes_in_patterns(a, b):
+    match int(a):
+        case float(_):
+            return -1
+        case int(n) if n > 1:
+            return n
+        case int(0):
+            return 7
+    return 0
+
+
+@case
+def a_bare_except_around_returns(a, b):
+    def sign():
+        try:
+            if a > 0:
+                return 1
+            else:
+                return -1
+        except:  # noqa: E722
+            return 0
+
+    return sign()
+
+
+@case
+def helpers_and_structs_defined_inside(a, b):
+    @cj.func
+    def positive(x):
+        return x if x > 0 else 0
+
+    @cj.struct
+    class Total:
+        value: int
+
+        def add(self, x):
+            if x % 2:
+                self.value += positive(x)
+
+    total = Total(1)
+    total.add(a)
+    return total.value
+
+
+@case
+def methods_of_numpy_scalars(a, b):
+    compared = (np.int32(2) < a) & (np.float32(3) >= b)
+    return compared, type(a)(3) + a, a.dtype.type(b) * a.dtype.itemsize, a.item() << 40, a.view(np.uint32)
+
+
+@case
+def integer_functions_of_math_give_python_ints(a, b):
+    return math.gcd(a, b, 6), math.lcm(np.int8(a), np.int8(b), 127), math.isqrt(np.uint8(abs(a))) * 1000
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_means_what_python_means(device, function):
     assert_means_the_same(function, A, B)
@@ -316,3 +411,51 @@ def test_names_of_the_target_languages_are_just_names(device):
     x, out = np.full(3, 10, np.float32), np.zeros(3, np.float32)
     main.over(3)(x, out, 2.0, 1)
     assert out.tolist() == [3, 3, 3]
+
+
+def test_a_bare_except_does_not_catch_terminate(device):
+    @cj.kernel
+    def kernel(out):
+        try:
+            if cj.ABSOLUTE_POS == 1:
+                out[1] = 5
+            cj.terminate()
+        except:  # noqa: E722
+            out[cj.ABSOLUTE_POS] = 9
+
+    out = np.zeros(2, np.int32)
+    kernel.over(2)(out)
+    assert out.tolist() == [0, 5]
+
+
+@pytest.mark.parametrize("limits", [(2**63 - 2, 2**63 - 1, 5), (-(2**63) + 1, -(2**63), -5)])
+def test_a_run_time_counter_that_would_wrap_is_an_error(device, limits):
+    @cj.kernel
+    def kernel(out, start, stop, step):
+        for _ in range(start, stop, step):
+            out[0] += 1
+
+    with pytest.raises(cj.KernelError, match="limits of 64 bits"):
+        kernel.over(1)(np.zeros(1), *limits)
+
+
+def test_a_literal_start_need_only_fit_the_variable(device):
+    @cj.kernel
+    def kernel(x, out):
+        total = 300
+        for value in x:
+            total += value
+        out[0] = total
+
+    out = np.zeros(1, np.int32)
+    kernel.over(1)(np.array([200, 100], np.uint8), out)
+    assert out[0] == 600
+
+
+def test_converted_values_are_padded(device, capfd):
+    @cj.kernel
+    def kernel(x):
+        print(f"[{x[0]!s:>6}]")
+
+    kernel.over(1)(np.array([12], np.int32))
+    assert capfd.readouterr().out == "[    12]\n"

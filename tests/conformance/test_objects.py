@@ -212,6 +212,66 @@ def compile_time_python(a, b):
     return scale(a), sum(x * k for k, x in enumerate([a, b], 1)), isinstance(int(a), int)
 
 
+@case
+def nested_lists_with_run_time_indices(a, b):
+    tile = [[0] * 3 for _ in range(2)]
+    for m in range(2):
+        for n in range(3):
+            tile[m][n] += a * m + n
+    tile[0][0] = tile[a % 2][b % 3]
+    return (*tile[0], *tile[1])
+
+
+@case
+def structs_chosen_by_a_run_time_index(a, b):
+    counters = [Counter(), Counter(), Counter()]
+    for k in range(a):
+        if counters[k % 3].advance(b):
+            counters[k % 2 - 1].k += counters[k % 3].parity
+    return tuple(counter.k for counter in counters)
+
+
+@case
+def long_chains_after_a_run_time_index(a, b):
+    cube = [[[0, 0], [0, 0]], [[0, 0], [0, 0]]]
+    cube[a % 2][b % 2][1] += 5
+    groups = [[Counter(), Counter()], [Counter(), Counter()]]
+    groups[a % 2][1].advance(b)
+    groups[b % 2][a % 2].k -= 1
+    return cube[1][1][1], cube[0][a % 2][b % 2], groups[1][1].k, groups[0][0].k
+
+
+@cj.struct
+class Interval:
+    low: int
+    high: int
+
+    def __bool__(self):
+        return bool(self.low < self.high)
+
+    def __contains__(self, x):
+        return self.low <= x < self.high
+
+
+@case
+def truth_and_membership_of_a_struct(a, b):
+    return 1 if Interval(a, b) else 0, 2 in Interval(a, b), a not in Interval(0, 3)
+
+
+@case
+def structs_compare_by_their_fields(a, b):
+    return Counter(a) == Counter(b), Counter(a) != Counter(1)
+
+
+@case
+def lists_swapped_in_a_loop(a, b):
+    old, new = [a, b], [0, 0]
+    for _ in range(b):
+        new[0], new[1] = old[0] + old[1], old[0] - 1
+        old, new = new, old
+    return (*old, *new)
+
+
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_means_what_python_means(device, function):
     assert_means_the_same(function, A, B)

@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import io
 import itertools
 import math
 
@@ -125,7 +126,8 @@ def change_through_a_chosen_alias(x, n):
 @refused("chooses between list objects")
 def change_in_a_row_with_a_run_time_index(x, n):
     rows = [[0], [0]]
-    rows[n][0] = 1  # here
+    row = rows[n]  # here
+    row[0] = 1
     x[0] = rows[0][0]
 
 
@@ -152,7 +154,7 @@ def branch_in_a_plain_function(x, n):
 
 @refused("only a `for` statement")
 def comprehension_of_run_time_length(x, n):
-    x[0] = sum(x[k] for k in range(n))  # here
+    x[0] = max([x[k] for k in range(n)])  # here
 
 
 @refused("cj.Const")
@@ -268,10 +270,99 @@ def endless_loop(x, n):
         pass
 
 
-@refused("more than 250,000 operations")
+@refused("more than 150,000 operations")
 def too_much_unrolling(x, n):
     for _ in cj.unroll(range(10**9)):
         n = -n  # here
+
+
+@refused("whether these are one object")
+def identity_of_a_chosen_object(x, n):
+    first, second = [1], [2]
+    chosen = first if n > 0 else second
+    x[0] = chosen is first  # here
+
+
+@refused("whether these are one object")
+def identity_of_a_chosen_tuple(x, n):
+    first = 1, 2
+    x[0] = (first if n > 0 else (3, 4)) is first  # here
+
+
+@refused("`y` may be unassigned")
+def catching_an_unassigned_name(x, n):
+    if n > 0:
+        y = 1
+    try:
+        x[0] = y  # here
+    except NameError:
+        x[0] = 0
+
+
+@refused("chooses between list objects")
+def replacing_the_list_that_a_loop_walks(x, n):
+    items = [1, 2]
+    for item in items:
+        if item == n:  # here
+            items = [3, 4]
+        items[1] += 1
+
+
+@refused("cannot be a key")
+def a_refusal_inside_try(x, n):
+    try:
+        x[0] = {1: 5}[n]  # here
+    except Exception:
+        x[0] = 0
+
+
+@refused("cannot be a key")
+def a_refusal_inside_suppress(x, n):
+    with contextlib.suppress(Exception):
+        x[0] = {1: 5}[n]  # here
+
+
+@refused("can only be printed")
+def comparing_run_time_text(x, n):
+    x[0] = str(n) == "3"  # here
+
+
+@refused("cycle object changes")
+def advancing_an_iterator_that_hides_its_position(x, n):
+    signs = itertools.cycle([1, -1])
+    next(signs), next(signs), next(signs)
+    for k in range(n):
+        x[k] = next(signs)  # here
+
+
+@refused("generator object changes")
+def advancing_a_generator_with_no_variables(x, n):
+    def numbers():
+        yield 1
+        yield 2
+        yield 3
+
+    items = numbers()
+    next(items)
+    if n > 0:
+        x[0] = items.send(None)  # here
+
+
+@refused("function's attribute")
+def changing_an_attribute_of_a_function(x, n):
+    def function():
+        pass
+
+    function.calls = 0
+    for _ in range(n):
+        function.calls += 1  # here
+
+
+@refused("StringIO object changes")
+def writing_to_a_buffer(x, n):
+    text = io.StringIO()
+    for _ in range(n):
+        text.write("x")  # here
 
 
 @pytest.mark.parametrize(("function", "message"), CASES)

@@ -169,3 +169,88 @@ def test_text_with_no_source_says_what_to_do():
     exec(compile(text, "<registered>", "exec"), names)
     cj.kernel(names["fill"])[1, 1](out := np.zeros(1))
     assert out[0] == 3
+
+
+class Options:
+    size = 1
+
+    def scale(self):
+        return SCALE
+
+
+@pytest.mark.parametrize(
+    ("argument", "read"),
+    [
+        (Options, lambda given: given.size),
+        (Options(), lambda given: given.size),
+        (Options(), lambda given: given.scale()),
+        (sys.modules[__name__], lambda given: given.SCALE),
+    ],
+)
+def test_what_is_read_through_an_argument(argument, read, monkeypatch):
+    @cj.kernel
+    def store(out, given: cj.Const, read: cj.Const):
+        out[0] = read(given)
+
+    out = np.zeros(1)
+    for value in (3, 3, 4, 5):
+        monkeypatch.setattr(Options, "size", value)
+        monkeypatch.setitem(globals(), "SCALE", value)
+        with cj.device("sim"):
+            store[1, 1](out, argument, read)
+        assert out[0] == value
+
+
+def test_a_struct_method_that_only_cubejit_calls(monkeypatch):
+    @cj.struct
+    class Strided:
+        shape: tuple
+
+        def source(self, pos):
+            return pos * SCALE
+
+        def is_in_bounds(self, pos):
+            return True
+
+    @cj.kernel
+    def store(x, out, layout):
+        out[0] = cj.View(x, layout)[1]
+
+    out = np.zeros(1)
+    for value in (3, 3, 4):
+        monkeypatch.setitem(globals(), "SCALE", value)
+        with cj.device("sim"):
+            store[1, 1](np.arange(8.0), out, Strided((2,)))
+        assert out[0] == value
+
+
+def test_a_local_import_and_globals(monkeypatch):
+    def imported():
+        from some_settings import size
+
+        return size
+
+    module = types.ModuleType("some_settings")
+    monkeypatch.setitem(sys.modules, "some_settings", module)
+    launches = stored_by(imported), stored_by(lambda: globals()["SCALE"])
+    for module.size in (3, 3, 4):
+        monkeypatch.setitem(globals(), "SCALE", module.size)
+        assert [launch() for launch in launches] == [module.size] * 2
+
+
+def test_a_dict_may_hold_arrays_that_are_not_read():
+    options = {"scale": 2, "weights": np.ones(3)}
+    launch = stored_by(lambda: options["scale"])
+    for options["scale"] in (3, 3, 4):
+        assert launch() == options["scale"]
+
+
+def test_a_module_of_pytorch_gives_its_settings_but_not_its_tensors():
+    import torch
+
+    layer = torch.nn.LayerNorm(4)
+    launch = stored_by(lambda: layer.eps)
+    for layer.eps in (3, 3, 4):
+        assert launch() == layer.eps
+    with pytest.raises(cj.CompileError, match="reads an array"):
+        stored_by(lambda: layer.weight[0].item())()

@@ -5,15 +5,18 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+
+
+Step = str | tuple[Any]  # the name of an attribute, or the constant key of an item
 
 
 class Read(NamedTuple):
     is_global: bool  # or else a variable of an enclosing function
     name: str
-    attributes: tuple[str, ...]  # those read from it straight away: ("a", "b") for `name.a.b`
+    steps: tuple[Step, ...]  # taken from it straight away: ("a", ("b",)) for `name.a["b"]`
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Names:
     globals: tuple[str, ...]  # read or assigned
     assigned: frozenset[str]  # of the variables that it shares with other functions
     mentioned: frozenset[str]  # attributes that it reads, strings that may name some, and "getattr"
+    imports: tuple[str, ...]  # as written, with the dots of a relative one
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -47,11 +51,17 @@ def names_in(code: CodeType) -> Names:
     assigned = frozenset(i.argval for i in instructions if i.opname == "STORE_DEREF")
     mentioned = [i.argval for i in instructions if i.opname in _READS_ATTRIBUTE or i.argval == "getattr"]
     mentioned += [constant for constant in code.co_consts if isinstance(constant, str)]
+    imports = [
+        "." * instructions[k - 2].argval + i.argval
+        for k, i in enumerate(instructions)
+        if i.opname == "IMPORT_NAME"
+    ]
     return Names(
         reads,
         tuple(dict.fromkeys([*global_names, *(name for names in inner for name in names.globals)])),
         assigned.union(*(names.assigned for names in inner)),
         frozenset(mentioned).union(*(names.mentioned for names in inner)),
+        (*imports, *(module for names in inner for module in names.imports)),
     )
 
 
@@ -59,9 +69,18 @@ def _own_reads(instructions: list[dis.Instruction], code: CodeType) -> Iterator[
     for k, instruction in enumerate(instructions):
         is_global = instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME")
         if is_global or (instruction.opname.startswith("LOAD") and instruction.opname.endswith("DEREF")):
-            end = k + 1
-            while instructions[end].opname in _READS_ATTRIBUTE[:2]:
-                end += 1
-            attributes = tuple(each.argval for each in instructions[k + 1 : end])
             line = instruction.positions and instruction.positions.lineno
-            yield Read(is_global, instruction.argval, attributes), line or code.co_firstlineno
+            steps = tuple(_steps(instructions, k + 1))
+            yield Read(is_global, instruction.argval, steps), line or code.co_firstlineno
+
+
+def _steps(instructions: list[dis.Instruction], k: int) -> Iterator[Step]:
+    while True:
+        if instructions[k].opname in _READS_ATTRIBUTE[:2]:
+            yield instructions[k].argval
+            k += 1
+        elif instructions[k].opname == "LOAD_CONST" and instructions[k + 1].opname == "BINARY_SUBSCR":
+            yield (instructions[k].argval,)
+            k += 2
+        else:
+            return

@@ -2,9 +2,13 @@
 
 import array
 import collections
+import contextlib
 import functools
+import importlib.util
 import operator
 import struct
+import sys
+import weakref
 from collections.abc import Callable, Hashable
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -13,16 +17,20 @@ import numpy as np
 
 from cubejit.errors import CompileError, Line
 from cubejit.frontend import objects
-from cubejit.frontend.bytecode import names_in
+from cubejit.frontend.bytecode import Names, Step, names_in
 from cubejit.frontend.functions import is_helper
-from cubejit.frontend.objects import UNBOUND, has_own_state
+from cubejit.frontend.objects import UNBOUND, Identity, has_own_state
 from cubejit.frontend.origins import is_frozen, is_installed
 from cubejit.frontend.values import Number
 from cubejit.ir import DType
 
 _PLAIN = frozenset({int, bool, str, bytes, type(None), DType})
-_WRAPPERS = (MethodType, property, staticmethod, classmethod, functools.partial, functools.cached_property)
+_WRAPPERS = (
+    *(MethodType, property, staticmethod, classmethod),
+    *(functools.partial, functools.partialmethod, functools.cached_property),
+)
 _WRAPPED = ("__self__", "__func__", "fget", "fset", "func", "args", "keywords")
+_TORCH_STORES = ("_parameters", "_buffers", "_modules")
 
 
 class Captures:
@@ -30,10 +38,13 @@ class Captures:
 
     `fingerprint` is equal for two walks exactly when they found the same, by type and bits. `unchanged()`
     says quickly that nothing has been replaced since; if something has, it may still be equal.
+
+    An attribute of a class or module counts only if some code mentions its name. Values that meet in one
+    kernel read each other's attributes, so their walks share one set of `mentioned` names.
     """
 
-    def __init__(self, root: Any) -> None:
-        self._walk = _Walk(root)
+    def __init__(self, root: Any, mentioned: set[str] | None = None) -> None:
+        self._walk = _Walk(root, set() if mentioned is None else mentioned)
         self.fingerprint: Hashable = _Fingerprint(self._walk.tokens)
 
     @functools.cached_property
@@ -63,19 +74,6 @@ class _Fingerprint:
         return isinstance(other, _Fingerprint) and self.tokens == other.tokens
 
 
-class _Identity:
-    """Equal only for one object, which it keeps alive."""
-
-    def __init__(self, thing: Any) -> None:
-        self.thing = thing
-
-    def __hash__(self) -> int:
-        return id(self.thing)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and self.thing is other.thing
-
-
 def _entries(mapping: Any) -> list[Any]:
     return [*mapping, *mapping.values()]
 
@@ -90,12 +88,12 @@ class _Attribute(NamedTuple):
 
 
 class _Walk:
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, mentioned: set[str]) -> None:
         self.tokens: list[Any] = []
         self.guards: dict[str, None] = {}  # Python expressions over the names in `operands`
         self.operands: dict[str, Any] = {}
         self.seen: dict[int, tuple[int, Any]] = {}
-        self.mentioned: set[str] = set()
+        self.mentioned = set(mentioned)
         self.waiting: list[_Attribute] = []
         self.line: Line | None = None  # where the thing in hand is read
         self.surely_read = True  # an object may well hold arrays that the kernel has no use for
@@ -108,6 +106,8 @@ class _Walk:
             if not self.pending:
                 self.surely_read = False
                 self._resume(lambda attribute: attribute.always or "getattr" in self.mentioned)
+        mentioned |= self.mentioned
+        self._guard(f"len({{0}}) == {len(self.mentioned)}", mentioned)
 
     def _resume(self, is_due: Callable[[_Attribute], bool]) -> None:
         waiting, self.waiting = self.waiting, []
@@ -141,7 +141,7 @@ class _Walk:
         elif isinstance(thing, np.generic):
             self.tokens += kind, thing.tobytes()
         elif isinstance(thing, Number):
-            self.tokens.append(_Identity(thing))
+            self.tokens.append(Identity(thing))
         elif id(thing) in self.seen:
             self.tokens += "again", self.seen[id(thing)][0]
         else:
@@ -161,6 +161,8 @@ class _Walk:
             self._visit_items(thing)
             if has_own_state(thing):
                 self._visit_attributes(thing)
+            for store in _stores(thing)[has_own_state(thing) :]:
+                self._await_mentions(store)
 
     def _visit_array(self, thing: Any) -> None:
         if self.surely_read and not (self.line and is_installed(self.line.file)):
@@ -169,7 +171,7 @@ class _Walk:
                 "or make it a tuple if it is a small table of constants.",
                 *filter(None, [self.line]),
             )
-        self.tokens.append(_Identity(thing))
+        self.tokens.append(Identity(thing))
 
     def _visit_items(self, thing: Any) -> None:
         if isinstance(thing, tuple | frozenset):
@@ -185,6 +187,8 @@ class _Walk:
             self._follow(bytes(thing), memoryview(thing).format)
         elif isinstance(thing, _WRAPPERS):
             self._follow(*(getattr(thing, name, None) for name in _WRAPPED))
+        elif isinstance(thing, weakref.ref):
+            self._follow(thing())
         elif isinstance(thing, int | float | complex | str):
             self.tokens.append(repr(thing))
         elif not has_own_state(thing):
@@ -192,10 +196,11 @@ class _Walk:
             owner = getattr(thing, "__self__", None)
             self._follow(owner, getattr(thing, "__wrapped__", None))
             by_value = isinstance(thing, Hashable) and type(thing).__eq__ is not object.__eq__
-            self.tokens.append(thing if by_value else _Identity(thing))
+            self.tokens.append(thing if by_value else Identity(thing))
 
     def _visit_attributes(self, thing: Any) -> None:
         own = objects.attributes(thing)
+        self._guard("type({0}) is {1}", thing, type(thing))
         in_dict = own.keys() == getattr(thing, "__dict__", {"": None}).keys()
         self._guard_items(
             _entries(own), "entries({0}.__dict__)" if in_dict else "entries(attributes({0}))", thing
@@ -204,31 +209,40 @@ class _Walk:
             self.waiting.append(_Attribute(name, functools.partial(self._follow, value), self.line, True))
 
     def _visit_namespace(self, space: Any) -> None:
-        self.tokens.append(_Identity(space))
+        self.tokens.append(Identity(space))
         if is_frozen(space.__module__ if isinstance(space, type) else space.__name__):
             return
         namespace = vars(space)
-        if isinstance(space, type):
-            self._follow(*space.__bases__)
         self._guard(f"len({{0}}) == {len(namespace)}", namespace)
+        self._await_mentions(namespace)
+        if isinstance(space, type):
+            self._follow(type(space), *space.__bases__)
         for name, value in list(namespace.items()):
-            read = functools.partial(self._read_item, namespace, name)
-            if not name.startswith("__"):
-                self.waiting.append(_Attribute(name, read, self.line, False))
-            elif isinstance(space, type) and isinstance(value, FunctionType):
-                read()
+            # Python calls special methods, and cubejit those of structs, without the user's code naming them.
+            implicit = name.startswith("__") or hasattr(space, objects.STRUCT_MARK)
+            if implicit and isinstance(value, FunctionType | property):
+                self._read_item(namespace, name)
 
-    def _read_item(self, namespace: Any, name: str, attributes: tuple[str, ...] = ()) -> None:
+    def _await_mentions(self, namespace: Any) -> None:
+        for name in list(namespace):
+            if isinstance(name, str) and not name.startswith("__"):
+                read = functools.partial(self._read_item, namespace, name)
+                self.waiting.append(_Attribute(name, read, self.line, False))
+
+    def _read_item(self, namespace: Any, name: str, steps: tuple[Step, ...] = ()) -> None:
         value = namespace.get(name, UNBOUND)
         self._guard("{1} not in {0}" if value is UNBOUND else "{0}[{1}] is {2}", namespace, name, value)
-        self._read_attributes(value, attributes)
+        self._read_steps(value, steps)
 
-    def _read_attributes(self, value: Any, attributes: tuple[str, ...]) -> None:
-        """For `config.size`, only that attribute counts, not all of `config`."""
-        for name in attributes:
-            if not _is_plain_attribute(value, name):
+    def _read_steps(self, value: Any, steps: tuple[Step, ...]) -> None:
+        """For `config.size` or `config["size"]`, only that part counts, not all of `config`."""
+        for step in steps:
+            if isinstance(step, str) and _is_plain_attribute(value, step):
+                self._guard("getattr({0}, {1}) is {2}", value, step, value := getattr(value, step))
+            elif isinstance(step, tuple) and _is_plain_item(value, step[0]):
+                self._guard("{0}[{1}] is {2}", value, step[0], value := value[step[0]])
+            else:
                 break
-            self._guard("getattr({0}, {1}) is {2}", value, name, value := getattr(value, name))
         self._follow(value)
 
     def _visit_function(self, function: FunctionType) -> None:
@@ -237,9 +251,7 @@ class _Walk:
             self._follow(function.__wrapped__)  # type: ignore[attr-defined]
         else:
             self._visit_code(function)
-        for name in list(vars(function)):
-            read = functools.partial(self._read_item, vars(function), name)
-            self.waiting += [_Attribute(name, read, self.line, False)] * (not name.startswith("__"))
+        self._await_mentions(vars(function))
 
     def _visit_code(self, function: FunctionType) -> None:
         code = function.__code__
@@ -255,17 +267,31 @@ class _Walk:
                 self._guard(f"{{0}}.{name} is {{1}}", function, defaults)
             self._follow(defaults)
         names = names_in(code)
-        # Libraries say `getattr` everywhere, and to follow it would walk all of them.
-        self.mentioned |= names.mentioned - {"getattr"} if is_installed(code.co_filename) else names.mentioned
-        for (is_global, name, attributes), number in names.reads.items():
+        if is_installed(code.co_filename):
+            # Libraries say `getattr` and import everywhere, and to follow that would walk all of them.
+            self.mentioned |= names.mentioned - {"getattr"}
+        else:
+            self.mentioned |= names.mentioned
+            self._read_indirectly(function.__globals__, names)
+        for (is_global, name, steps), number in names.reads.items():
             self.line = Line(code.co_filename, number)
             if is_global:
-                self._read_item(function.__globals__, name, attributes)
+                self._read_item(function.__globals__, name, steps)
             elif (value := objects.parts(cells[name])[0]) is UNBOUND:
                 self._guard("{0}({1})[0] is {2}", objects.parts, cells[name], value)
             else:
                 self._guard("{0}.cell_contents is {1}", cells[name], value)
-                self._read_attributes(value, attributes)
+                self._read_steps(value, steps)
+
+    def _read_indirectly(self, namespace: dict[str, Any], names: Names) -> None:
+        """Through `import` statements and `globals()`."""
+        for module in names.imports:
+            with contextlib.suppress(ImportError):
+                name = importlib.util.resolve_name(module, namespace.get("__package__"))
+                for each in dict.fromkeys([name, name.partition(".")[0]]):
+                    self._read_item(sys.modules, each)
+        if "globals" in names.globals:
+            self._await_mentions(namespace)
 
 
 def _is_array(thing: Any) -> bool:
@@ -276,7 +302,21 @@ def _is_plain_attribute(owner: Any, name: str) -> bool:
     """Whether reading the attribute runs no code and binds no method."""
     if isinstance(owner, ModuleType):
         return not is_frozen(owner.__name__) and name in vars(owner)
-    if isinstance(owner, type) or not has_own_state(owner) or _is_array(owner):
+    if isinstance(owner, type) or _is_array(owner):
         return False
     in_class = getattr(type(owner), name, None)
-    return name in getattr(owner, "__dict__", ()) and not hasattr(type(in_class), "__get__")
+    return any(name in store for store in _stores(owner)) and not hasattr(type(in_class), "__get__")
+
+
+def _stores(thing: Any) -> list[dict[str, Any]]:
+    """An instance's dict, then those in which a module of PyTorch keeps its tensors and children."""
+    own = None if type(thing).__module__.startswith("cubejit.") else getattr(thing, "__dict__", None)
+    if not isinstance(own, dict):
+        return []
+    return [own, *(own[name] for name in _TORCH_STORES if isinstance(own.get(name), dict))]
+
+
+def _is_plain_item(owner: Any, key: Any) -> bool:
+    if type(owner) in (list, tuple):
+        return type(key) is int and -len(owner) <= key < len(owner)
+    return type(owner) is dict and key in owner

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import sys
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
@@ -39,7 +41,11 @@ class Lesson:
     @staticmethod
     def here() -> Lesson:
         trace = current()
-        calls = tuple(call_chain(reversed(list(traceback.walk_stack(None)))))
+        frames = traceback.walk_stack(sys._getframe())
+        since_outer_loop = itertools.takewhile(
+            lambda at: at[0].f_code is not _trace_iteration.__code__, frames
+        )
+        calls = tuple(call_chain(reversed(list(since_outer_loop))))
         trace.visits[calls] += 1
         return trace.lessons.setdefault((calls, trace.visits[calls]), Lesson())
 
@@ -62,7 +68,7 @@ def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Plac
             trace.line = op.line
             if isinstance(failure, ArithmeticError | ValueError | IndexError):
                 # As in `1 / count` before `count += 1`: what stopped the trace may not be a constant.
-                varying = _assigned_numbers(scope) | varying
+                varying = {(key, 0): bool_ for key in _assigned_cells(scope)} | varying
             joined = Join(paths, scope.names, varying)
             settled = joined.form() == header.form()
             if settled and failure:
@@ -83,19 +89,22 @@ def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Plac
 
 
 def _likely_to_vary(scope: Scope, lesson: Lesson) -> dict[Place, DType]:
-    """The names that varied before, and the fields and items that are run-time values already."""
+    """The names that varied before, and whatever may be assigned and is a run-time value already."""
     pinned = {id(pin.thing) for pin in current().pins}
+    assigned = _assigned_cells(scope)
     varying = {(key, 0): lesson.carried[name] for key, name in scope.names.items() if name in lesson.carried}
     for key, (thing, held) in scope.watch().contents.items():
-        if objects.has_slots(thing) and key not in scope.names and key not in pinned:
-            varying |= {(key, k): x.dtype for k, x in enumerate(held) if _is_variable(x)}
+        if objects.has_slots(thing) and (key in assigned or key not in scope.names) and key not in pinned:
+            for k, x in enumerate(held):
+                if _is_variable(x):
+                    varying.setdefault((key, k), x.dtype)
     return varying
 
 
-def _assigned_numbers(scope: Scope) -> dict[Place, DType]:
+def _assigned_cells(scope: Scope) -> set[int]:
     pieces = [root.__code__ for root in scope.roots if isinstance(root, FunctionType)]
     assigned = {name for code in pieces for name in names_in(code).assigned}
-    return {(key, 0): bool_ for key, name in scope.names.items() if name in assigned}
+    return {key for key, name in scope.names.items() if name in assigned}
 
 
 def _is_variable(thing: Any) -> bool:

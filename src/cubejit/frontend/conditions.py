@@ -1,14 +1,18 @@
 """Python's logic and comparisons where an operand may be a run-time value."""
 
+import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from cubejit.frontend import scopes
+from cubejit.errors import CompileError
+from cubejit.frontend import messages, scopes
 from cubejit.frontend.loops import Counted
+from cubejit.frontend.objects import is_struct
 from cubejit.frontend.primitives import truth
 from cubejit.frontend.scopes import Body
 from cubejit.frontend.trace import current
@@ -74,6 +78,8 @@ def each(*conditions: Any) -> Any:
 
 def compare(left: Any, kind: str, right: Any, *rest: Any) -> Any:
     """A comparison, named as in `ast`. In a chain, the later operands are functions."""
+    if type(left) is str and type(right) is str:
+        messages.require_known(left, right)
     result = _COMPARISONS[kind](left, right)
     return and_(result, lambda: compare(right, rest[0], rest[1](), *rest[2:])) if rest else result
 
@@ -84,7 +90,20 @@ def _are_sequences(a: Any, b: Any) -> bool:
 
 
 def _equal(a: Any, b: Any) -> Any:
+    if type(a) is type(b) and _compares_fields(a):
+        a, b = ([getattr(x, f.name) for f in dataclasses.fields(x) if f.compare] for x in (a, b))
+        return each(*map(_equal, a, b))
     return len(a) == len(b) and each(*map(_equal, a, b)) if _are_sequences(a, b) else a == b
+
+
+def _unequal(a: Any, b: Any) -> Any:
+    return not_(truth(_equal(a, b))) if _are_sequences(a, b) or _compares_fields(a) else a != b
+
+
+def _compares_fields(thing: Any) -> bool:
+    """Whether it is a struct with the `==` that `dataclass` writes."""
+    code = getattr(type(thing).__eq__, "__code__", None) if is_struct(thing) else None
+    return code is not None and code.co_filename == "<string>"
 
 
 def _ordered(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
@@ -102,10 +121,14 @@ def _is(a: Any, b: Any) -> Any:
     for number, other in ((a, b), (b, a)):
         if isinstance(number, Scalar) and isinstance(other, int | np.bool_) and type(other) is not int:
             return number == other if (number.dtype is bool_) == isinstance(other, bool | np.bool_) else False
+    if a is not b and type(a) is type(b) and not current().joined.keys().isdisjoint((id(a), id(b))):
+        raise CompileError("A run-time condition decides whether these are one object. Test that condition.")
     return a is b
 
 
 def _is_in(item: Any, container: Any) -> Any:
+    if isinstance(method := getattr(type(container), "__contains__", None), FunctionType):
+        return truth(method(container, item))
     if is_const([item, container]):
         return item in container
     if isinstance(container, range | Counted):
@@ -119,7 +142,7 @@ def _is_in(item: Any, container: Any) -> Any:
 
 _COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "Eq": _equal,
-    "NotEq": lambda a, b: not_(_equal(a, b)) if _are_sequences(a, b) else a != b,
+    "NotEq": _unequal,
     "Lt": functools.partial(_ordered, operator.lt),
     "LtE": functools.partial(_ordered, operator.le),
     "Gt": functools.partial(_ordered, operator.gt),

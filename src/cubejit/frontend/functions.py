@@ -12,7 +12,7 @@ import numpy as np
 
 from cubejit.errors import CompileError, Line
 from cubejit.frontend import source
-from cubejit.frontend.origins import is_frozen
+from cubejit.frontend.origins import GENERATED, is_frozen
 from cubejit.frontend.overloads import is_overloaded, overload_of, stand_in_for
 from cubejit.frontend.rewrite import rewrite
 from cubejit.frontend.syntax import HOOKS
@@ -22,6 +22,7 @@ from cubejit.ir.dtypes import as_dtype
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _helpers: WeakSet[Any] = WeakSet()
+_INSIDE_HELPER = f"{GENERATED}_helper"  # begins the qualified name of a function that was rewritten with one
 
 
 class Text:
@@ -61,6 +62,8 @@ def _with_control_flow(function: FunctionType, text: Text) -> FunctionType:
     code = function.__code__
     if code.co_flags & (inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         return cast(FunctionType, _with_calls(function))
+    if code.co_qualname.startswith(_INSIDE_HELPER):
+        return function
     rewritten = _rewritten(function, text if text.code is code else None, control_flow=True)
     if rewritten is None:
         raise CompileError(
@@ -90,8 +93,9 @@ def _rewritten(function: FunctionType, text: Text | None, *, control_flow: bool)
     if not memo:
         lines = (text or Text(function)).lines
         node = source.definition_of(original, lines) if lines else None
+        outer = _INSIDE_HELPER if control_flow else GENERATED
         memo.append(
-            source.compiled(rewrite(node, control_flow=control_flow), original, HOOKS) if node else None
+            source.compiled(rewrite(node, control_flow), original, HOOKS, outer=outer) if node else None
         )
     if (code := memo[0]) is None:
         return None
@@ -122,7 +126,7 @@ def callable_in_kernel(function: Any) -> Any:
         return MethodType(callable_in_kernel(function.__func__), function.__self__)
     if type(function) is functools.partial:
         return functools.partial(callable_in_kernel(function.func), *function.args, **function.keywords)
-    call = inspect.getattr_static(type(function), "__call__", None)
+    call = next((vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base)), None)
     return MethodType(_with_calls(call), function) if isinstance(call, FunctionType) else function
 
 

@@ -1,16 +1,24 @@
 """What rewritten functions call. With Python values each does just what Python would."""
 
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from cubejit.errors import CompileError, Error
 from cubejit.frontend import messages, scopes
 from cubejit.frontend.conditions import and_, compare, each, if_, not_, or_
 from cubejit.frontend.functions import callable_in_kernel
-from cubejit.frontend.indexing import indexable
-from cubejit.frontend.loops import Loop
+from cubejit.frontend.indexing import in_place, indexable
+from cubejit.frontend.joins import unassigned_name
+from cubejit.frontend.loops import Loop, as_counted
+from cubejit.frontend.messages import converted
 from cubejit.frontend.objects import globals_of
 from cubejit.frontend.primitives import truth
 from cubejit.frontend.rewrite import RETURN
 from cubejit.frontend.scopes import Body, Jump, Scope, cleanup
+from cubejit.frontend.trace import active
 from cubejit.frontend.values import Scalar
 
 __all__ = [
@@ -19,8 +27,10 @@ __all__ = [
     "callable_in_kernel",
     "cleanup",
     "compare",
+    "converted",
     "each",
     "if_",
+    "in_place",
     "indexable",
     "not_",
     "or_",
@@ -45,9 +55,35 @@ def while_(test: Body, *loop: Any) -> Jump | None:
     return Loop(*loop).while_true(test)
 
 
-def in_place(array: Any) -> Any:
-    """For `x[i][k] = v`, which must reach the array even if reading `x[i]` gives a vector, a copy."""
-    return getattr(array, "_in_place", array)
+def generate(generator: Callable[[Any], Iterator[Any]], items: Any) -> Any:
+    """A generator expression that a builtin consumes. Over a run-time sequence it is one itself."""
+    counted = as_counted(items)
+    if counted is None or counted.has_known_length:
+        return generator(items)
+    item = counted.item
+    return dataclasses.replace(counted, item=lambda k: next(generator([item(k)])))
+
+
+def catchable(classes: Any = BaseException) -> Any:
+    """What an `except` clause catches: never the tracer's own signals, and a refusal only by its name."""
+    error = sys.exception()
+    if isinstance(error, scopes.Signal) or unassigned_name(error):
+        return ()
+    if isinstance(error, CompileError):
+        listed = classes if isinstance(classes, tuple) else [classes]
+        return tuple(kind for kind in listed if issubclass(kind, Error))
+    return classes
+
+
+@contextmanager
+def unsuppressed() -> Iterator[None]:
+    """Keeps a refusal in the body of a `with` from being swallowed by its context manager."""
+    try:
+        yield
+    except CompileError as refusal:
+        if trace := active.get():
+            trace.failure = refusal
+        raise
 
 
 def bind(reader: Any, value: Any) -> Any:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
+import re
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import CellType, FrameType
@@ -83,10 +86,17 @@ class Join:
             if any(key in path.new and not alike(held, path.new[key][1]) for path in paths[1:])
         }
         self.plans: dict[Place, Plan] = {}
-        touched = {key for key, _ in varying}.union(*(path.changed for path in paths))
+        forced: dict[int, set[int]] = defaultdict(set)
+        for key, k in varying:
+            forced[key].add(k)
+        touched = set(forced).union(*(path.changed for path in paths))
         for key, (thing, before) in self.snapshot.contents.items():
-            if key in touched or isinstance(thing, CellType):
-                for k, values in enumerate(zip(*(path.parts(thing) for path in paths), strict=True)):
+            if key in touched or (self.unsettled and isinstance(thing, CellType)):
+                rows = [path.parts(thing) for path in paths]
+                for k in (
+                    range(len(before)) if self.unsettled else sorted(forced[key] | _differing(before, rows))
+                ):
+                    values = [row[k] for row in rows]
                     plan = self._plan_slot(thing, k, values, names.get(key), varying.get((key, k)))
                     if not (isinstance(plan, Keep) and plan.value is before[k]):
                         self.plans[key, k] = plan
@@ -176,6 +186,7 @@ class Join:
                 made[node] = objects.rebuilt(node.sources[0], [made[part] for part in node.parts])
             elif isinstance(node, Keep):
                 made[node] = node.value
+        current().joined |= {id(thing): thing for node, thing in made.items() if not isinstance(node, Keep)}
         self.snapshot.restore()
         put_back({key: entry for key, entry in self.paths[0].new.items() if key not in self.unsettled})
         for (key, k), plan in self.plans.items():
@@ -195,6 +206,13 @@ class Join:
                 trace.pins += [
                     Pin(thing, objects.parts(thing), trace.line) for thing in (made[copy], *aliases)
                 ]
+
+
+def _differing(before: list[Any], rows: list[list[Any]]) -> set[int]:
+    """The places where some row holds another object. In a long list they are few."""
+    return {
+        k for row in rows for k in itertools.compress(itertools.count(), map(operator.is_not, before, row))
+    }
 
 
 def _nodes(plans: Sequence[Plan]) -> Iterator[Plan]:
@@ -219,6 +237,8 @@ def _live_objects() -> Collection[int]:
         if is_users_file(frame.f_code.co_filename):
             roots += frame.f_locals.values()
             roots += [frame.f_globals.get(name) for name in frame.f_code.co_names]
+        elif frame.f_code.co_name == "_unrolled":
+            roots.append(frame.f_locals["iterable"])
         frame = frame.f_back
     return reachable(roots)
 
@@ -230,6 +250,12 @@ class Pin:
     thing: Any
     parts: list[Any]
     line: Line
+
+
+def unassigned_name(error: BaseException | None) -> str | None:
+    """The variable that an error says has no value. A join may have taken it away."""
+    match = re.search(r"variable '(\w+)'", str(error)) if isinstance(error, NameError) else None
+    return match[1] if match else None
 
 
 def check_pins() -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import dis
-import re
+import gc
 import sys
 import threading
 import traceback
@@ -16,9 +16,10 @@ import numpy as np
 from cubejit.errors import CompileError, Error, Line
 from cubejit.frontend import messages, objects, primitives, scopes
 from cubejit.frontend.functions import func
-from cubejit.frontend.joins import check_pins
+from cubejit.frontend.joins import check_pins, unassigned_name
 from cubejit.frontend.origins import call_chain, current_line, is_users_file
 from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot, reachable
+from cubejit.frontend.source import GENERATED_SCOPE
 from cubejit.frontend.trace import Trace, active
 from cubejit.frontend.values import Number
 from cubejit.ir import DType, Program, Region, ops
@@ -31,21 +32,29 @@ MAX_CALLS_SHOWN = 8
 
 Bind = Callable[[], tuple[Any, dict[str, Any]]]
 
-_recursion_lock = threading.Lock()
-_recursion_limits: list[int] = []
+_settings_lock = threading.Lock()
+_settings: list[tuple[int, bool]] = []  # as each user found them; the last to leave restores the first
 
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Nested regions are traced and transformed by recursion, several Python calls to a level."""
-    with _recursion_lock:
-        _recursion_limits.append(sys.getrecursionlimit())
+    """Sets the interpreter up for compiling.
+
+    Nested regions are traced and transformed by recursion, several Python calls to a level. The garbage
+    collector is paused, since it would walk the growing program again and again.
+    """
+    with _settings_lock:
+        _settings.append((sys.getrecursionlimit(), gc.isenabled()))
         sys.setrecursionlimit(max(RECURSION_LIMIT, sys.getrecursionlimit()))
+        gc.disable()
     try:
         yield
     finally:
-        with _recursion_lock:
-            sys.setrecursionlimit(_recursion_limits.pop())
+        with _settings_lock:
+            limit, collecting = _settings.pop()
+            sys.setrecursionlimit(limit)
+            if collecting:
+                gc.enable()
 
 
 @contextmanager
@@ -134,11 +143,11 @@ def _explain(error: Exception, trace: Trace) -> str:
         return messages.readable(error.message)
     if isinstance(error, RecursionError):
         return f"Calls are nested more than {RECURSION_LIMIT} deep. Does a recursion never end?"
-    if isinstance(error, NameError) and (match := re.search(r"variable '(\w+)'", str(error))):
-        return trace.unassigned.get(match[1]) or (
-            f"`{match[1]}` may be unassigned here. Give it a value before the `if` or loop that assigns it."
+    if name := unassigned_name(error):
+        return trace.unassigned.get(name) or (
+            f"`{name}` may be unassigned here. Give it a value before the `if` or loop that assigns it."
         )
-    text = messages.readable(f"{type(error).__name__}: {error}")
+    text = messages.readable(f"{type(error).__name__}: {GENERATED_SCOPE.sub('', str(error))}")
     if error is trace.failure and _comes_from_raise(error):
         return f"A kernel cannot raise under a run-time condition; use `assert`. This raises {text}"
     return f"Compiling the kernel raised {text}"

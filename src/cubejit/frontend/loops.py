@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
-from cubejit.errors import CompileError
-from cubejit.frontend import scopes
+from cubejit.errors import CompileError, KernelError
+from cubejit.frontend import messages, scopes
 from cubejit.frontend.carrying import Lesson, trace_loop
 from cubejit.frontend.objects import is_struct
-from cubejit.frontend.primitives import truth
+from cubejit.frontend.primitives import apply, cast, truth
+from cubejit.frontend.promotion import fits
 from cubejit.frontend.scopes import Body, Jump, Scope
 from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot
 from cubejit.frontend.trace import current
+from cubejit.frontend.values import is_const
 from cubejit.ir import ops
 from cubejit.ir.dtypes import index
 
@@ -38,16 +40,38 @@ class Counted:
             "@cj.func function can walk it."
         )
 
+    @property
+    def has_known_length(self) -> bool:
+        return is_const([self.start, self.stop, self.step])
+
+    def __bool__(self) -> Any:
+        return self.includes(self.start)
+
     def includes(self, k: Any) -> Any:
         if isinstance(self.step, int):
             return k < self.stop if self.step > 0 else k > self.stop
         return ((self.step > 0) & (k < self.stop)) | ((self.step < 0) & (k > self.stop))
 
+    def short_of_wrapping(self) -> Counted:
+        """The same, ending early where another step would pass the end of `index`. Ranges mostly fold it."""
+        stop, step, (least, greatest) = self.stop, self.step, index.limits
+        if is_const(step) and (abs(step) == 1 or (is_const(stop) and least <= stop + step <= greatest)):
+            return self
+        stop = cast(stop, index)
+        if not is_const(step) or step > 0:
+            stop = apply(ops.MIN, stop, greatest - apply(ops.MAX, cast(step, index), cast(0, index)))
+        if not is_const(step) or step < 0:
+            stop = apply(ops.MAX, stop, least - apply(ops.MIN, cast(step, index), cast(0, index)))
+        return replace(self, stop=stop)
+
 
 def as_counted(iterable: Any) -> Counted | None:
     """How a run-time loop walks it; None if a loop over it is unrolled."""
     if isinstance(iterable, range):
-        return Counted(iterable.start, iterable.stop, iterable.step)
+        start, stop, step = iterable.start, iterable.stop, iterable.step
+        if abs(step) == 1 or fits(stop + step, index):
+            return Counted(start, stop, step)
+        return Counted(0, len(iterable), 1, lambda k: start + k * step)
     if isinstance(iterable, Counted):
         return iterable
     if stands_in_for_tensor(iterable) and "__iter__" not in vars(type(iterable)):
@@ -72,12 +96,13 @@ class Loop:
     continue_label: str | None = None
 
     def for_each(self, iterable: Any) -> Jump | None:
-        counted = as_counted(iterable)
-        if counted is None:
+        whole = as_counted(iterable)
+        if whole is None:
             return self._breakable(lambda: self._unrolled(iterable), consumed=iterable)
-        entered = truth(counted.includes(counted.start))
-        if entered is False:
+        if truth(whole) is False:
             return self._else()
+        counted = whole.short_of_wrapping()
+        entered = truth(counted)
         counter = [counted.start]
 
         def iteration(keep_going_if: Callable[[Any], None]) -> Jump | None:
@@ -91,7 +116,14 @@ class Loop:
                 keep_going_if(counted.includes(counter[0]))
             return None
 
-        return self._at_run_time(iteration, Lesson.here(), counter=counter)
+        def trace(scope: Scope) -> None:
+            trace_loop(scope, iteration, Lesson.here(), {(id(counter), 0): index})
+            if counted is not whole:
+                finished = counted.includes(counter[0]) == whole.includes(counter[0])
+                ok = truth((counted.stop == whole.stop) | finished)
+                messages.check(ok, KernelError, "A range comes within one step of the limits of 64 bits.")
+
+        return self._at_run_time(trace, roots=[counter, counted.item])
 
     def while_true(self, test: Body) -> Jump | None:
         def iteration(keep_going_if: Callable[[Any], None]) -> Jump | None:
@@ -108,7 +140,7 @@ class Loop:
                 lesson.at_run_time = True
                 rewind()
                 start.restore()
-        return self._at_run_time(iteration, lesson, test)
+        return self._at_run_time(lambda scope: trace_loop(scope, iteration, lesson, {}), test)
 
     def _unrolled(self, iterable: Iterable[Any]) -> Jump | None:
         for item in _limited(iterable):
@@ -150,19 +182,16 @@ class Loop:
         scope.consumed = consumed
         return scopes.block(scope, code)  # type: ignore[no-any-return]
 
-    def _at_run_time(
-        self, iteration: Body, lesson: Lesson, test: Body | None = None, counter: Any = None
-    ) -> Jump | None:
+    def _at_run_time(self, trace: Body, test: Body | None = None, roots: Sequence[Any] = ()) -> Jump | None:
         def loop(label: str | None) -> Jump | None:
-            scope = Scope.around(current().op(ops.LOOP), label or "loop", self.body, test, roots=[counter])
-            trace_loop(scope, iteration, lesson, {(id(counter), 0): index} if counter else {})
+            trace(Scope.around(current().op(ops.LOOP), label or "loop", self.body, test, roots=roots))
             return self._else()
 
         # `break` skips the `else`, so then it cannot share the loop's own exit.
         return self._breakable(lambda: loop(None), test) if self.orelse else loop(self.break_label)
 
 
-class _NeedsRunTime(BaseException):
+class _NeedsRunTime(scopes.Signal):
     """A `while` loop cannot be unrolled after all."""
 
 

@@ -4,6 +4,7 @@ Formatting a run-time value gives a marker, so f-strings, `str.format` and `+` a
 """
 
 import re
+import string
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from cubejit.frontend import scopes
 from cubejit.frontend.overloads import overloads
 from cubejit.frontend.primitives import cast, lane
 from cubejit.frontend.trace import current
-from cubejit.frontend.values import Number, Vector
+from cubejit.frontend.values import Number, Scalar, Vector
 from cubejit.ir import Field, Message, Value, ops
 from cubejit.ir.dtypes import bool_, f32
 
@@ -26,8 +27,9 @@ def _marker(number: Number, spec: str = "", conversion: Any = "") -> str:
     trace = current()
     if number.dtype.is_storage and number.dtype.size == 1:
         number = cast(number, f32)
+    kind = str if conversion else np.float32 if number.dtype.is_float else number.value.dtype.dtype.type
     try:
-        format((np.float32 if number.dtype.is_float else number.value.dtype.dtype.type)(0), spec)
+        format(kind(0), spec)
     except ValueError as error:
         raise CompileError(f"{error}.") from None
     markers = []
@@ -40,6 +42,18 @@ def _marker(number: Number, spec: str = "", conversion: Any = "") -> str:
 @overloads(repr)
 def _repr(number: Number) -> str:
     return _marker(number, "", "s")
+
+
+def converted(thing: Any, conversion: str, spec: str) -> str:
+    """`f"{thing!s:spec}"`, where the padding is that of the value and not of its marker."""
+    if isinstance(thing, Scalar):
+        return _marker(thing, spec, "s")
+    return format(string.Formatter().convert_field(thing, conversion), spec)
+
+
+def require_known(*things: Any) -> None:
+    if any(type(thing) is str and _MARKER.search(thing) for thing in things):
+        raise CompileError("Text with run-time values in it can only be printed, or be an assert's message.")
 
 
 def _parse(text: str, error: type[KernelError] | None) -> tuple[Message, list[Value]]:

@@ -1,14 +1,24 @@
 """What Python objects hold, and which of it may change in run-time control flow."""
 
+import array
 import collections
 import dataclasses
 import functools
 import gc
+import io
 import itertools
 import operator
 import struct
 from collections.abc import Iterator, Sequence
-from types import CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CellType,
+    FunctionType,
+    GeneratorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
@@ -31,13 +41,26 @@ UNBOUND = _Unbound()
 ATOMS = frozenset({int, float, bool, str, bytes, complex, range, type(None), _Unbound, DType, Scalar})
 
 
+class Identity:
+    """Equal only for one object, which it keeps alive."""
+
+    def __init__(self, thing: Any) -> None:
+        self.thing = thing
+
+    def __hash__(self) -> int:
+        return id(self.thing)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Identity) and self.thing is other.thing
+
+
 def is_struct(thing: Any) -> bool:
     return hasattr(type(thing), STRUCT_MARK)
 
 
 def has_slots(thing: Any) -> bool:
     """Whether its parts are variables: a name's cell, a list, a struct or a vector."""
-    return isinstance(thing, CellType | list | Vector) or is_struct(thing)
+    return isinstance(thing, (CellType, list, Vector)) or is_struct(thing)
 
 
 def is_record(thing: Any) -> bool:
@@ -53,7 +76,7 @@ def parts(thing: Any) -> list[Any]:
             return [thing.cell_contents]
         except ValueError:
             return [UNBOUND]
-    return list(thing if isinstance(thing, list | tuple) else vars(thing).values())
+    return list(thing if isinstance(thing, (list, tuple)) else vars(thing).values())
 
 
 def set_part(thing: Any, k: int, value: Any) -> None:
@@ -110,25 +133,38 @@ def contents(thing: Any) -> list[Any]:
     if isinstance(thing, tuple) or has_slots(thing):
         return parts(thing)
     if isinstance(thing, FunctionType):
-        return [*(thing.__closure__ or ()), *(thing.__defaults__ or ()), *globals_of(thing)]
+        defaults = thing.__defaults__, thing.__kwdefaults__
+        return [*(thing.__closure__ or ()), *defaults, *_public(vars(thing)), *globals_of(thing)]
     if isinstance(thing, MethodType):
         return [thing.__self__, thing.__func__]
     if isinstance(thing, dict):
         return [*thing, *thing.values()]
-    if isinstance(thing, set | frozenset | collections.deque):
+    if isinstance(thing, (set, frozenset, collections.deque)):
         return list(thing)
-    if isinstance(thing, np.ndarray | bytearray):
-        return [hash(np.asarray(thing).flat[:_WATCHED_ITEMS].tobytes())]
     if isinstance(thing, type):
         return [] if is_frozen(thing.__module__) else [*thing.__bases__, *_public(vars(thing))]
     if isinstance(thing, ModuleType):
         return [] if is_frozen(thing.__name__) else _plain_data(vars(thing))
+    if isinstance(thing, _WRAPPERS):
+        return gc.get_referents(thing)
+    return [
+        *_hidden_state(thing),
+        *([type(thing), *attributes(thing).values()] if has_own_state(thing) else []),
+    ]
+
+
+def _hidden_state(thing: Any) -> list[Any]:
+    """What an object written in C holds."""
+    if isinstance(thing, (np.ndarray, bytearray, array.array)):
+        return [hash(np.asarray(thing).flat[:_WATCHED_ITEMS].tobytes())]
+    if isinstance(thing, (io.StringIO, io.BytesIO)):
+        return [thing.closed or thing.tell()]
+    if isinstance(thing, GeneratorType):
+        return [thing.gi_frame and thing.gi_frame.f_lasti, *gc.get_referents(thing)]
     if isinstance(thing, Iterator):
         position = repr(thing) if isinstance(thing, itertools.count) else operator.length_hint(thing)
         return [position, *gc.get_referents(thing)]
-    if isinstance(thing, _WRAPPERS):
-        return gc.get_referents(thing)
-    return [type(thing), *attributes(thing).values()] if has_own_state(thing) else []
+    return []
 
 
 def has_own_state(thing: Any) -> bool:
@@ -140,8 +176,8 @@ def has_own_state(thing: Any) -> bool:
     return not is_frozen(kind.__module__) or kind.__name__ in _HOLDERS or is_struct(thing)
 
 
-_HOLDERS = ("Namespace", "UserDict", "UserList", "ChainMap")
-_WRAPPERS = functools.partial | property | staticmethod | classmethod | type([].append)
+_HOLDERS = ("Namespace", "UserDict", "UserList", "ChainMap", "Counted")
+_WRAPPERS = (functools.partial, property, staticmethod, classmethod, BuiltinMethodType, MethodWrapperType)
 
 
 def attributes(thing: Any) -> dict[str, Any]:

@@ -9,10 +9,13 @@ from cubejit.frontend.origins import GENERATED
 from cubejit.frontend.syntax import assignment, name
 
 
-class MatchToIf(ast.NodeTransformer):
+class MatchToIf(syntax.Transformer):
     def __init__(self) -> None:
         self.numbers = itertools.count()
         self.unpackers: list[ast.stmt] = []
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
+        return node  # it gets its own turn
 
     def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
         self.generic_visit(node)
@@ -21,10 +24,10 @@ class MatchToIf(ast.NodeTransformer):
         chain: list[ast.stmt] = []
         for case in reversed(node.cases):
             test = _all([self._test(case.pattern, subject), *filter(None, [case.guard])])
-            chain = [ast.copy_location(ast.If(test, case.body, chain), case.pattern)]
+            chain = [syntax.at(case.pattern, ast.If(test, case.body, chain))]
         first = [*self.unpackers, ast.Expr(assignment(subject, node.subject))]
         statements = [*(syntax.at_head_of(node, statement) for statement in first), *chain]
-        return [ast.fix_missing_locations(statement) for statement in statements]
+        return [syntax.located(statement) for statement in statements]
 
     def _temporary(self) -> str:
         return f"{GENERATED}_match{next(self.numbers)}__"
@@ -42,6 +45,9 @@ class MatchToIf(ast.NodeTransformer):
                 return _each(*([_bind(capture, name(subject))] if capture else []), *tests)
             case ast.MatchClass(cls, [], [], []):
                 return ast.Call(name("isinstance"), [name(subject), cls], [])
+            case ast.MatchClass(ast.Name("int" | "float" | "bool") as cls, [inner], [], []):
+                # These match the subject itself, which may be a run-time value.
+                return _all([self._test(each, subject) for each in (ast.MatchClass(cls, [], [], []), inner)])
         return self._test_structure(pattern, subject)
 
     def _test_structure(self, pattern: ast.pattern, subject: str) -> ast.expr:

@@ -1,7 +1,9 @@
 """Recording lane-wise operations and casts on run-time values."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -64,20 +66,22 @@ def types_and_literals(operands: Sequence[Any]) -> tuple[list[DType], list[promo
 
 def common_type(*things: Any) -> DType:
     """The type that an operation brings these numbers to."""
-    return promotion.operation_type(*types_and_literals([operand(thing) for thing in things]))
+    kinds: list[Any] = [getattr(x, "dtype", type(x)) for x in map(operand, things)]
+    return promotion.type_of_kinds(*kinds)
 
 
 def like(value: Value, dtype: DType, *operands: Any) -> Any:
     """Wraps a result: as a vector if an operand is one."""
-    return (Vector if any(isinstance(x, Vector) for x in operands) else Scalar)(value, dtype)
+    return (Vector if Vector in map(type, operands) else Scalar)(value, dtype)
 
 
 def apply(code: Opcode, *operands: Number, dtype: DType | None = None) -> Any:
     """Records a lane-wise operation on values that have the right types. Scalars broadcast."""
-    trace = current()
-    lanes = lanes_of(*operands)
-    args = [x.value if x.value.lanes == lanes else pack([x.value] * lanes) for x in operands]
-    concrete = trace.concrete(dtype) if dtype else result_type(code, args)
+    args = [x.value for x in operands]
+    if Vector in map(type, operands):
+        lanes = lanes_of(*operands)
+        args = [arg if arg.lanes == lanes else pack([arg] * lanes) for arg in args]
+    concrete = current().concrete(dtype) if dtype else result_type(code, args)
     dtype = dtype or (bool_ if code in ops.COMPARISONS else operands[-1].dtype)
     return like(_record(code, args, concrete), dtype, *operands)
 
@@ -91,8 +95,8 @@ def lanes_of(*operands: Any) -> int:
 
 def _record(code: Opcode, args: list[Value], dtype: DType) -> Value:
     trace, source, lanes = current(), args[0].dtype, args[0].lanes
-    constants = [constant_of(arg) for arg in args]
-    known = all(constant is not None for constant in constants)
+    constants = [constant for constant in map(constant_of, args) if constant is not None]
+    known = len(constants) == len(args)
     expand = None
     if code in ops.CONVERSIONS:
         if code is not ops.BITCAST and (source.is_storage or dtype.is_storage):
@@ -105,7 +109,7 @@ def _record(code: Opcode, args: list[Value], dtype: DType) -> Value:
         return pack([expand(*(Scalar(lane(arg, k)) for arg in args), *extra).value for k in range(lanes)])
     if known:
         return trace.const(evaluate(code, constants, source, dtype), dtype, lanes)
-    return trace.value(code, *args, dtype=dtype, lanes=lanes)
+    return trace.op(code, *args).add_result(dtype, lanes)
 
 
 def pack(values: Sequence[Value]) -> Value:
@@ -160,19 +164,25 @@ def narrowed_to_f32(x: Number) -> Any:
 
 
 def _cast_literal(literal: promotion.Literal, dtype: DType) -> Any:
-    trace = current()
+    if dtype.is_integer and isinstance(literal, int) and not promotion.fits(literal, dtype):
+        raise TooLargeError.of(literal, dtype)
+    return Scalar(_constant(literal, repr(literal), current().concrete(dtype)), dtype)
+
+
+@functools.lru_cache(4096)
+def _constant(literal: promotion.Literal, _spelling: str, dtype: DType) -> Value:
+    """The spelling keeps equal literals such as 0.0 and -0.0 apart."""
     if dtype is bool_ or (dtype.is_integer and isinstance(literal, int)):
-        if dtype is not bool_ and not promotion.fits(literal, dtype):
-            raise _too_large(literal, dtype)
-        return Scalar(trace.const(literal, trace.concrete(dtype)), dtype)
-    return cast(Scalar(trace.const(literal, f64)), dtype)
+        return current().const(literal, dtype)
+    rounded: Value = cast(Scalar(current().const(literal, f64)), dtype).value
+    return rounded
 
 
 def holds(dtype: DType, literal: promotion.Literal) -> bool:
     """Whether a literal is within a type's range."""
     if not dtype.is_float:
         return promotion.fits(literal, dtype)
-    if 2**-100 < literal <= 6 or not math.isfinite(literal):
+    if 2**-100 < literal <= 6 or not math.isfinite(literal) or (not dtype.is_storage and abs(literal) < 1e38):
         return True
     rounded = float(cast(cast(literal, dtype), f64))
     # Some small floats have no infinity and stop at their greatest value.
@@ -185,12 +195,14 @@ def coerce(thing: Any, dtype: DType) -> Any:
     if isinstance(x, Number):
         return x if x.dtype is dtype else cast(x, dtype)
     if not holds(dtype, x):
-        raise _too_large(x, dtype)
+        raise TooLargeError.of(x, dtype)
     return _cast_literal(x, dtype)
 
 
-def _too_large(literal: promotion.Literal, dtype: DType) -> CompileError:
-    return CompileError(f"{literal} does not fit {dtype}. Cast the other value to a wider type first.")
+class TooLargeError(CompileError, OverflowError):
+    @classmethod
+    def of(cls, literal: promotion.Literal, dtype: DType) -> "TooLargeError":
+        return cls(f"{literal} does not fit {dtype}. Cast the other value to a wider type first.")
 
 
 def assignable(thing: Any, dtype: DType) -> Any:
@@ -205,6 +217,9 @@ def assignable(thing: Any, dtype: DType) -> Any:
 
 def truth(thing: Any) -> Any:
     """A Python bool if the truth of something is known, or else a run-time bool."""
-    if isinstance(thing, Scalar) and constant_of(thing.value) is None:
-        return cast(thing, bool_)
+    if isinstance(thing, Scalar):
+        return cast(thing, bool_) if constant_of(thing.value) is None else bool(thing)
+    # The builtin itself insists on a Python bool.
+    if isinstance(method := getattr(type(thing), "__bool__", None), FunctionType):
+        return truth(method(thing))
     return bool(thing)

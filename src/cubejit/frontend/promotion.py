@@ -45,12 +45,17 @@ def fits(literal: Literal, dtype: DType) -> bool:
 
 def operation_type(types: Sequence[DType], literals: Sequence[Literal]) -> DType:
     """The type of an operation on run-time values and literals, which take the others' type."""
-    dtype = _promote_all(types)
-    if not dtype.is_float and any(isinstance(literal, float) for literal in literals):
+    return type_of_kinds(*types, *map(type, literals))
+
+
+@functools.lru_cache(4096)
+def type_of_kinds(*kinds: DType | type) -> DType:
+    """The same, with each literal given as its class."""
+    dtype = _promote_all([kind for kind in kinds if isinstance(kind, DType)])
+    classes = {kind for kind in kinds if isinstance(kind, type)}
+    if float in classes and not dtype.is_float:
         return real
-    if dtype is bool_ and not all(isinstance(literal, bool) for literal in literals):
-        return index
-    return dtype
+    return index if dtype is bool_ and int in classes else dtype
 
 
 def variable_type(types: Sequence[DType], literals: Sequence[Literal]) -> DType:

@@ -14,33 +14,51 @@ from cubejit.frontend import syntax
 from cubejit.frontend.origins import GENERATED
 from cubejit.frontend.patterns import MatchToIf
 from cubejit.frontend.source import Definition
-from cubejit.frontend.syntax import hook, name, thunk
+from cubejit.frontend.syntax import at, hook, name, thunk
 
 RETURN = "return"
+_ITEMS = f"{GENERATED}_items__"
 _JUMP = f"{GENERATED}_jump__"
 
 
-def rewrite(node: Definition, *, control_flow: bool) -> Definition:
+def rewrite(node: Definition, control_flow: bool) -> Definition:
     """Without `control_flow`, only calls change: they may then take run-time values."""
-    rewritten: Definition = (
-        _ControlFlow().visit(MatchToIf().visit(node)) if control_flow else _Calls().visit(node)
-    )
-    return rewritten
+    rewritten: Definition = (_ControlFlow() if control_flow else _Calls()).visit(node)
+    return syntax.located(rewritten)
 
 
-class _Calls(ast.NodeTransformer):
+class _Calls(syntax.Transformer):
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         is_hook = isinstance(node.func, ast.Attribute) and getattr(node.func.value, "id", "") == syntax.HOOKS
         if not is_hook:
-            node.func = ast.copy_location(hook("callable_in_kernel", node.func), node.func)
+            node.func = at(node.func, hook("callable_in_kernel", node.func))
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         inner = node.value
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Store) and isinstance(inner, ast.Subscript):
-            inner.value = ast.copy_location(hook("in_place", inner.value), inner)
+            inner.value = at(inner, hook("in_place", inner.value))
+        return node
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        self.generic_visit(node)
+        if node.conversion < 0 or not node.format_spec:
+            return node
+        return at(
+            node,
+            ast.FormattedValue(hook("converted", node.value, chr(node.conversion), node.format_spec), -1),
+        )
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
+        self.generic_visit(node)
+        node.type = hook("catchable", *filter(None, [node.type]))
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.With:
+        self.generic_visit(node)
+        node.items.append(ast.withitem(hook("unsuppressed")))
         return node
 
     def visit_arg(self, node: ast.arg) -> ast.arg:
@@ -58,49 +76,65 @@ class _Expressions(_Calls):
 
     def __init__(self) -> None:
         self.receiver: str | None = None  # the first parameter, for `super()`
+        self.steps: dict[ast.expr, int] = {}  # how many items, attributes and calls follow an expression
 
     def condition(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters."""
         if isinstance(node, ast.BoolOp):
             return self._chain(node, [self.condition(value) for value in node.values])
-        return ast.copy_location(hook("truth", self.visit(node)), node)
+        return at(node, hook("truth", self.visit(node)))
 
     def _chain(self, node: ast.BoolOp, values: list[ast.expr]) -> ast.expr:
         kind = "and_" if isinstance(node.op, ast.And) else "or_"
-        return ast.copy_location(hook(kind, values[0], *map(thunk, values[1:])), node)
+        return at(node, hook(kind, values[0], *map(thunk, values[1:])))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         return self._chain(node, [self.visit(value) for value in node.values])
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if isinstance(node.op, ast.Not):
-            return ast.copy_location(hook("not_", self.condition(node.operand)), node)
+            return at(node, hook("not_", self.condition(node.operand)))
         return self.generic_visit(node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
         arms = thunk(self.visit(node.body)), thunk(self.visit(node.orelse))
-        return ast.copy_location(hook("if_", self.condition(node.test), *arms), node)
+        return at(node, hook("if_", self.condition(node.test), *arms))
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         operands = [node.comparators[0], *map(thunk, node.comparators[1:])]
         links = zip((type(op).__name__ for op in node.ops), operands, strict=True)
-        return ast.copy_location(hook("compare", node.left, *itertools.chain(*links)), node)
+        return at(node, hook("compare", node.left, *itertools.chain(*links)))
 
     def visit_NamedExpr(self, node: ast.NamedExpr) -> ast.expr:
         # Inside a thunk, `:=` itself would bind the thunk's own variable.
-        return ast.copy_location(hook("bind", thunk(name(node.target.id)), self.visit(node.value)), node)
+        return at(node, hook("bind", thunk(name(node.target.id)), self.visit(node.value)))
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.steps[node.value] = self.steps.get(node, 0) + 1
         super().visit_Subscript(node)
         if not isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple):
-            node.value = ast.copy_location(hook("indexable", node.value), node.value)
+            node.value = at(node.value, hook("indexable", node.value, self.steps.get(node, 0)))
         return node
 
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.steps[node.value] = self.steps.get(node, 0) + 1
+        return self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        if getattr(node.func, "id", "") == "super" and not node.args and self.receiver:
+        called = getattr(node.func, "id", "")
+        if called == "super" and not node.args and self.receiver:
             node.args = [name("__class__"), name(self.receiver)]
-        return super().visit_Call(node)
+        self.steps[node.func] = 1
+        super().visit_Call(node)
+        match node.args:
+            case [ast.GeneratorExp(_, [ast.comprehension(_, items, [], 0) as loop]) as generator, *_]:
+                if called in ("sum", "min", "max", "any", "all"):
+                    loop.iter = name(_ITEMS)
+                    node.args[0] = hook(
+                        "generate", at(generator, ast.Lambda(syntax.parameters(_ITEMS), generator)), items
+                    )
+        return node
 
     def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
         return _Calls().visit(node) if syntax.bound_names([node.body]) else self.generic_visit(node)
@@ -132,14 +166,16 @@ class _ControlFlow(_Expressions):
         own = list(syntax.own_nodes(node.body))
         if node.name.startswith(GENERATED):
             return node
-        if any(isinstance(each, ast.Yield | ast.YieldFrom) for each in own):
+        if any(isinstance(each, (ast.Yield, ast.YieldFrom)) for each in own):
             return _Calls().visit(node)  # type: ignore[no-any-return]
+        if any(type(each) is ast.Match for each in own):
+            own = list(syntax.own_nodes(MatchToIf().generic_visit(node).body))
         node.args, node.returns = self.visit(node.args), None
         node.decorator_list = [self.visit(each) for each in node.decorator_list]
-        parameters = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
+        parameters = [each.arg for each in syntax.children(node.args) if isinstance(each, ast.arg)]
         global_names = [n for each in own if isinstance(each, ast.Global) for n in each.names]
         outer_names = [n for each in own if isinstance(each, ast.Nonlocal) for n in each.names]
-        variables = [n for n in syntax.bound_names(node.body) if n not in global_names]
+        variables = [n for n in syntax.names_bound_by(own) if n not in global_names]
         local_names = [n for n in dict.fromkeys([*parameters, *variables]) if n not in outer_names]
         outer = self.function, self.receiver
         self.function = _Function(variables, global_names)
@@ -149,7 +185,7 @@ class _ControlFlow(_Expressions):
             call = hook("function", name(piece.name), tuple(local_names))
             body: list[ast.stmt] = [piece, syntax.at_head_of(node, ast.Return(call))]
         else:
-            body = self._statements(node.body)
+            body = self.visit_each(node.body)
         node.body = [
             *_declarations(outer_names, global_names),
             # A bare annotation makes a name local without giving it a value.
@@ -159,17 +195,12 @@ class _ControlFlow(_Expressions):
         self.function, self.receiver = outer
         return node
 
-    def _statements(self, body: Sequence[ast.stmt]) -> list[ast.stmt]:
-        module = ast.Module(list(body), [])
-        self.generic_visit(module)
-        return module.body
-
     def _piece(self, statement: ast.stmt, body: Sequence[ast.stmt], *parameters: str) -> ast.FunctionDef:
         """A nested function that runs these statements on the function's own variables."""
         function = self.function
         shared = [n for n in syntax.bound_names(body) if n in function.variables]
         outer, function.in_piece = function.in_piece, True
-        statements = [*_declarations(shared, function.globals), *self._statements(body), ast.Pass()]
+        statements = [*_declarations(shared, function.globals), *self.visit_each(body), ast.Pass()]
         function.in_piece = outer
         piece = syntax.define(f"{GENERATED}_{next(self.numbers)}__", statements, *parameters)
         return syntax.at_head_of(statement, piece)
@@ -187,13 +218,18 @@ class _ControlFlow(_Expressions):
         return self._piece(node, node.orelse) if node.orelse else None
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
+        match node:
+            case ast.If(ast.BoolOp(ast.And(), [first, *rest]), body, []) if syntax.bound_names(rest):
+                # Nested, so that what `:=` assigns in a later operand is assigned in the body.
+                test = at(rest[0], ast.BoolOp(ast.And(), rest)) if len(rest) > 1 else rest[0]
+                node.test, node.body = first, [at(node, ast.If(test, body, []))]
         return self._call(
             node, "if_", self.condition(node.test), self._piece(node, node.body), self._else(node)
         )
 
     def visit_For(self, node: ast.For) -> list[ast.stmt]:
         item = f"{GENERATED}_item__"
-        first = ast.copy_location(ast.Assign([node.target], name(item)), node.target)
+        first = at(node.target, ast.Assign([node.target], name(item)))
         return self._loop(node, "for_", self.visit(node.iter), [first, *node.body], item)
 
     def visit_While(self, node: ast.While) -> list[ast.stmt]:
@@ -212,7 +248,7 @@ class _ControlFlow(_Expressions):
 
     def _jump(self, node: ast.stmt, label: str, *result: ast.expr) -> ast.stmt:
         self.function.jumps.add(label)
-        return ast.copy_location(ast.Return(hook("Jump", label, *result)), node)
+        return at(node, ast.Return(hook("Jump", label, *result)))
 
     def visit_Break(self, node: ast.Break) -> ast.stmt:
         return self._jump(node, f"break{self.function.loops[-1]}")
@@ -226,27 +262,26 @@ class _ControlFlow(_Expressions):
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
         message = thunk(self.visit(node.msg)) if node.msg else None
-        return ast.copy_location(ast.Expr(hook("assert_", self.condition(node.test), message)), node)
+        return at(node, ast.Expr(hook("assert_", self.condition(node.test), message)))
 
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
         plain = self.visit(ast.Assign([node.target], node.value)) if node.value else ast.Pass()
-        return ast.copy_location(plain, node)
+        return at(node, plain)
 
     def visit_Global(self, node: ast.stmt) -> ast.stmt:
-        return ast.copy_location(ast.Pass(), node)
+        return at(node, ast.Pass())
 
     visit_Nonlocal = visit_Global
 
-    def visit_With(self, node: ast.With) -> ast.stmt:
-        self.generic_visit(node)
-        node.items.append(ast.withitem(hook("cleanup")))
+    def visit_With(self, node: ast.With) -> ast.With:
+        super().visit_With(node).items.append(ast.withitem(hook("cleanup")))
         return node
 
     def visit_Try(self, node: ast.Try) -> ast.stmt:
         self.generic_visit(node)
         if not node.finalbody:
             return node
-        return ast.copy_location(ast.With([ast.withitem(hook("cleanup"))], [node]), node)
+        return at(node, ast.With([ast.withitem(hook("cleanup"))], [node]))
 
 
 def _declarations(nonlocal_names: list[str], global_names: list[str]) -> list[ast.stmt]:

@@ -30,7 +30,11 @@ class Jump:
     result: Any = None
 
 
-class PathEnded(BaseException):
+class Signal(BaseException):
+    """Steers the tracer. It passes through the user's code, which must not catch it."""
+
+
+class PathEnded(Signal):
     """No unit gets any further, except by `jump`, which is yet to be recorded."""
 
     def __init__(self, jump: Jump | None = None) -> None:

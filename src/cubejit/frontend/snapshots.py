@@ -1,5 +1,6 @@
 """Finding what a run-time region changed, by comparing what it can reach before and after."""
 
+import functools
 import operator
 from collections.abc import Container, Iterable, Iterator
 from types import CellType, FunctionType
@@ -7,8 +8,12 @@ from typing import Any
 
 from cubejit.errors import CompileError
 from cubejit.frontend import objects
+from cubejit.frontend.objects import Identity
 
 Contents = dict[int, tuple[Any, list[Any]]]  # by id: an object and what it held
+
+_SMALL = 32
+_PLAIN = frozenset({int, float, bool, str, tuple})
 
 
 class ForbiddenChangeError(CompileError):
@@ -17,7 +22,7 @@ class ForbiddenChangeError(CompileError):
         if isinstance(thing, list):
             what = "The length of a list"
         elif isinstance(thing, FunctionType):
-            what = "A global variable"
+            what = "A function's attribute or a global variable"
         else:
             what = f"A Python {type(thing).__name__} object"
         return cls(
@@ -35,11 +40,22 @@ def reachable(roots: Iterable[Any], known: Container[int] = ()) -> Contents:
         thing = pending.pop()
         if type(thing) in objects.ATOMS or id(thing) in found or id(thing) in known:
             continue
+        if type(thing) is tuple and len(thing) > _SMALL and _is_table(Identity(thing)):
+            continue
         held = objects.contents(thing)
         found[id(thing)] = thing, held
         if not objects.ATOMS.issuperset(map(type, held)):
             pending += reversed(held)
     return found
+
+
+@functools.lru_cache(64)
+def _is_table(key: Identity) -> bool:
+    """Whether a tuple holds only plain values, at any depth. Every region that can reach it asks."""
+    pending = [key.thing]
+    for items in pending:
+        pending += [item for item in items if type(item) is tuple]
+    return all(_PLAIN.issuperset(map(type, items)) for items in pending)
 
 
 def alike(before: list[Any], after: list[Any]) -> bool:

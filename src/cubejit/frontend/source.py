@@ -6,16 +6,20 @@ import copy
 import dis
 import functools
 import inspect
+import itertools
 import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from cubejit.frontend import syntax
 from cubejit.frontend.bytecode import nested_code
+from cubejit.frontend.origins import GENERATED
 
 Definition = ast.FunctionDef | ast.Lambda
 
+GENERATED_SCOPE = re.compile(rf"{GENERATED}\w*\.<locals>\.(____\w*\.)?")  # in a qualified name
 _OPERATORS = (dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"])
 
 
@@ -32,22 +36,36 @@ def definition_of(code: CodeType, lines: list[str]) -> Definition | None:
 
     None if the lines do not hold it, as when a file has been edited since it was imported.
     """
-    with contextlib.suppress(SyntaxError, StopIteration, IndexError, ValueError):
+    with contextlib.suppress(SyntaxError, IndexError, ValueError):
         parse = _lambda if code.co_name == "<lambda>" else _def
-        if _features(compiled(_NoAsserts().visit(parse(code, lines)), code)) <= _features(code):
-            return parse(code, lines)
+        node = parse(code, lines)
+        has_asserts = any("assert" in line for line in lines[node.lineno - 1 : node.end_lineno])
+        checked = _NoAsserts().visit(parse(code, lines)) if has_asserts else node
+        if _features(compiled(checked, code)) <= _features(code):
+            return node
     return None
 
 
 def _def(code: CodeType, lines: list[str]) -> Definition:
-    block = inspect.getblock(lines[code.co_firstlineno - 1 :])
-    indented = block[0][0].isspace()
-    text = "\n" * (code.co_firstlineno - 1 - indented) + "if 1:\n" * indented + "".join(block)
-    node = next(n for n in ast.walk(ast.parse(text)) if isinstance(n, ast.FunctionDef))
-    if node.name != code.co_name:
-        raise ValueError(node.name)
-    node.decorator_list, node.returns = [], None
-    return _bare(node)
+    start = code.co_firstlineno - 1
+    margin = _indentation(lines[start])
+    head = "\n" * (start - 1) + "if 1:\n" if margin else "\n" * start
+    last = max(number or 0 for *_, number in code.co_lines())
+    # It ends before the next line that is no deeper than its first, unless that is in a string or brackets.
+    for end in range(last, len(lines) + 1):
+        if end == len(lines) or (_indentation(lines[end]) <= margin and lines[end].lstrip()[:1] not in "#"):
+            with contextlib.suppress(SyntaxError):
+                node: Any = ast.parse(head + "".join(lines[start:end])).body[0]
+                node = node.body[0] if margin else node
+                if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
+                    break
+                node.decorator_list, node.returns = [], None
+                return _bare(node)
+    raise ValueError(code.co_name)
+
+
+def _indentation(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _lambda(code: CodeType, lines: list[str]) -> Definition:
@@ -76,7 +94,7 @@ def _lambdas(text: str) -> list[ast.Lambda]:
 
 def _bare(node: Definition) -> Definition:
     node.args.defaults, node.args.kw_defaults = [], [None] * len(node.args.kwonlyargs)
-    for arg in ast.walk(node.args):
+    for arg in syntax.children(node.args):
         if isinstance(arg, ast.arg):
             arg.annotation = None
     if hasattr(node, "type_params"):
@@ -84,22 +102,25 @@ def _bare(node: Definition) -> Definition:
     return node
 
 
-def compiled(node: Definition, original: CodeType, *free_names: str) -> CodeType:
-    """Compiles a definition in the place of `original`: with its free variables, inside its class."""
+def compiled(node: Definition, original: CodeType, *free_names: str, outer: str = GENERATED) -> CodeType:
+    """Compiles a definition in the place of `original`: with its free variables, inside its class.
+
+    The qualified names of the functions inside it begin with `outer`.
+    """
     classes = re.findall(r"(\w+)\.(?!<locals>)", original.co_qualname)
     names = ", ".join(dict.fromkeys([*original.co_freevars, *free_names]))
     # The class mangles private names as the real one did, and its underscores keep it from hiding that one.
-    module: Any = ast.parse(f"def outer({names}):\n class ____{''.join(classes[-1:])}: pass")
-    module.body[0].body[0].body = [node if isinstance(node, ast.stmt) else ast.Expr(node)]
-    top = compile(ast.fix_missing_locations(module), original.co_filename, "exec", dont_inherit=True)
-    return list(nested_code(top))[3].replace(co_qualname=original.co_qualname)
+    module: Any = ast.parse(f"def {outer}({names}):\n class ____{''.join(classes[-1:])}: pass")
+    module.body[0].body[0].body = [node if isinstance(node, ast.stmt) else syntax.at(node, ast.Expr(node))]
+    top = compile(module, original.co_filename, "exec", dont_inherit=True)
+    return next(itertools.islice(nested_code(top), 3, None)).replace(co_qualname=original.co_qualname)
 
 
-class _NoAsserts(ast.NodeTransformer):
+class _NoAsserts(syntax.Transformer):
     """`python -O` drops asserts and test runners rewrite them, so they say nothing about the source."""
 
     def visit_Assert(self, node: ast.Assert) -> ast.stmt:
-        return ast.copy_location(ast.Pass(), node)
+        return syntax.at(node, ast.Pass())
 
 
 def _features(function: CodeType) -> set[Any]:

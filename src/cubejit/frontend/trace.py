@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from cubejit.errors import CompileError, Line
 from cubejit.frontend.origins import current_line
-from cubejit.ir import Buffer, Builder, DType, Field, Op, Opcode, Program, Region, Value, dtypes
+from cubejit.ir import Buffer, Builder, DType, Field, Op, Opcode, Program, Region, Value, dtypes, ops
 from cubejit.targets import Target
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from cubejit.frontend.joins import Pin
     from cubejit.frontend.scopes import Scope
 
-MAX_OPERATIONS = 250_000
+MAX_OPERATIONS = 150_000
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -46,6 +46,7 @@ class Trace(Builder):
         self.positions: dict[str, Value] = {}
         self.freed: list[Buffer] = []
         self.accumulators: list[Buffer] = []  # those of wgmma, which every wait must keep in place
+        self.joined: dict[int, Any] = {}  # by id: objects that stand for a different one on each path
         self.pins: list[Pin] = []
         self.unassigned: dict[str, str] = {}  # why a name lost its value where paths joined
         self.shown: list[tuple[Value, Field]] = []  # run-time values in strings, with their formats
@@ -59,7 +60,13 @@ class Trace(Builder):
                 "Use a run-time loop, `for k in range(n)`, for the longest repetition."
             )
         self.line = current_line(sys._getframe(1), self.line)
-        return super().op(code, *args, attr=attr, regions=regions)
+        op = Op(code, [*args], [], self.line, attr, [*regions])
+        self.region.ops.append(op)
+        return op
+
+    def const(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
+        """A constant belongs to no region or program until `close_scopes` finds it in use."""
+        return Op(ops.CONST, [], [], self.line, dtype.carrier.type(number)).add_result(dtype, lanes)
 
     def concrete(self, dtype: DType) -> DType:
         """The IR's type for a type of the language."""

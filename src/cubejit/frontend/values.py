@@ -62,11 +62,13 @@ class Number:
     __format__ = _operator(format)
     __repr__ = _operator(repr)
     astype = _operator(np.astype)
+    view = _operator(np.generic.view)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:
             raise CompileError(f"In a kernel, np.{ufunc.__name__} takes only its operands.")
-        return overload_of(ufunc)(*operands)
+        # A NumPy scalar on the left of a comparison arrives as an array with no axes.
+        return overload_of(ufunc)(*(x[()] if isinstance(x, np.ndarray) else x for x in operands))
 
     def __array__(self, *_: Any, **__: Any) -> NoReturn:
         raise CompileError("A NumPy array cannot hold run-time values. Use a list or cj.local.")
@@ -88,13 +90,14 @@ class Scalar(Number):
         return self
 
     __deepcopy__ = __copy__
+    item = _operator(np.generic.item)
 
     def __bool__(self) -> bool:
         return bool(
             self.constant(
                 "A run-time value decides a condition here, where run-time control flow is not available. "
-                "Decorate the function with @cj.func; in a comprehension or a library function, write a loop "
-                "or an `if` statement instead."
+                "Decorate the function with @cj.func; instead of a comprehension, a generator or a library "
+                "function, write a loop or an `if` statement."
             )
         )
 
@@ -164,7 +167,7 @@ class Vector(Number):
 
 def is_number(thing: Any) -> bool:
     """Whether it is a run-time value, a Python number or a NumPy scalar."""
-    return isinstance(thing, Number | int | float | np.generic)
+    return isinstance(thing, (Number, int, float, np.generic))
 
 
 def is_const(thing: Any) -> bool:

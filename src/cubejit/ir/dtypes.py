@@ -48,6 +48,16 @@ class DType:
     def bits(self) -> int:
         return 8 * self.size
 
+    @property
+    def itemsize(self) -> int:
+        """NumPy's name for `size`."""
+        return self.size
+
+    @property
+    def type(self) -> DType:
+        """For NumPy's way to cast, `x.dtype.type(0)`."""
+        return self
+
     @cached_property
     def is_float(self) -> bool:
         return self.kind == "float"

@@ -2,8 +2,11 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from cubejit.errors import CompileError
 from cubejit.ir import ops
+from cubejit.ir.dtypes import DType
 from cubejit.ir.nodes import Op, Parameter, Program, Region, Value
 
 
@@ -11,8 +14,11 @@ def close_scopes(program: Program) -> None:
     """Where a value is used after the end of its region, makes it a result of the operation around it.
 
     This is how `y` gets out of `if c: y = f() else: return`. Every way out must have passed the value.
+    Constants may belong to no region: those in use are declared, once each, at the start of the program.
     """
-    _Scopes(program).close()
+    scopes = _Scopes(program)
+    scopes.close()
+    program.body.ops[:0] = scopes.constants.values()
 
 
 class _Scopes:
@@ -25,6 +31,7 @@ class _Scopes:
             param.value: (program.body, 0) for param in program.params if isinstance(param, Parameter)
         }
         self.exported: dict[tuple[Value, Op], Value] = {}
+        self.constants: dict[tuple[DType, int, bytes], Op] = {}
         self._number(program.body, None)
 
     def _number(self, region: Region, owner: Op | None) -> None:
@@ -49,6 +56,8 @@ class _Scopes:
                 op.args[k] = self._visible(op.args[k], place, op)
 
     def _visible(self, value: Value, place: int, user: Op) -> Value:
+        if value.op and value.op.code is ops.CONST:
+            return self._declared(value, value.op.attr, user)
         region, made = self.home.get(value, (None, 0))
         if region is None or made > place:
             raise _unavailable(user)
@@ -65,6 +74,13 @@ class _Scopes:
             result = self.exported[value, owner] = owner.add_result(value.dtype, value.lanes)
             self.home[result] = outer, 0
         return self.exported[value, owner]
+
+    def _declared(self, constant: Value, number: np.generic, user: Op) -> Value:
+        key = constant.dtype, constant.lanes, number.tobytes()
+        if key not in self.constants:
+            self.constants[key] = Op(ops.CONST, [], [], user.line, number)
+            self.constants[key].add_result(constant.dtype, constant.lanes)
+        return self.constants[key].results[0]
 
 
 def _unavailable(user: Op) -> CompileError:

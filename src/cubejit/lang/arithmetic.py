@@ -1,5 +1,6 @@
 """Python's operators on run-time values."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -27,10 +28,7 @@ def compute(function: Callable[..., Any], dtype: DType, *operands: Any) -> Any:
 
 
 def lanewise(code: Opcode, dtype: DType, *operands: Any) -> Any:
-    def typed(*args: Number) -> Any:
-        return apply(code, *args)
-
-    return compute(typed, dtype, *operands)
+    return compute(functools.partial(apply, code), dtype, *operands)
 
 
 def float_type(*operands: Any) -> DType:
@@ -204,11 +202,9 @@ overloads(operator.ge, np.greater_equal)(lambda a, b: compare(ops.LE, b, a))
 @overloads(pow, operator.pow, np.power)
 def power(base: Any, exponent: Any, modulus: Any = None) -> Any:
     if modulus is not None:
-        raise CompileError("pow takes a modulus only at compile time.")
-    dtype, known = (
-        _counting(common_type(base, exponent)),
-        is_const(exponent) and not isinstance(exponent, Vector),
-    )
+        raise CompileError("pow takes a modulus only at compile time. Square and reduce in a loop instead.")
+    dtype = _counting(common_type(base, exponent))
+    known = is_const(exponent) and not isinstance(exponent, Vector)
     if known:
         exponent = float(exponent) if common_type(exponent).is_float else int(exponent)
     if dtype is index and known and exponent < 0:

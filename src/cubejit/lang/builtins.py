@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from cubejit.errors import CompileError, KernelError
-from cubejit.frontend import Number, Scalar, conditions, func, is_const, messages, promotion
+from cubejit.frontend import Number, Scalar, conditions, current, func, is_const, messages, promotion
 from cubejit.frontend.functions import callable_in_kernel
-from cubejit.frontend.indexing import as_index
+from cubejit.frontend.indexing import as_index, indexable
 from cubejit.frontend.loops import Counted, as_counted, stands_in_for_tensor
 from cubejit.frontend.overloads import overloads, stands_in_for
 from cubejit.frontend.primitives import cast, holds, operand, truth, types_and_literals
+from cubejit.frontend.snapshots import ForbiddenChangeError
 from cubejit.frontend.values import is_number
 from cubejit.ir import DType
 from cubejit.ir.dtypes import bool_, f64, index, real, u64
@@ -67,6 +68,8 @@ def _length(counted: Counted) -> Any:
 
 def _from_zero(items: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The length of something that is walked at run time, and its k-th item."""
+    if isinstance(items, list | tuple):
+        return len(items), lambda k: indexable(items)[k]
     counted = as_counted(items)
     if counted is None:
         raise CompileError(f"A {type(items).__name__} cannot be walked together with a run-time sequence.")
@@ -75,13 +78,14 @@ def _from_zero(items: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 def _needs_run_time(items: Any) -> bool:
     counted = as_counted(items)
-    return counted is not None and not is_const([counted.start, counted.stop, counted.step])
+    return counted is not None and not counted.has_known_length
 
 
 @stands_in_for(len)
 def _len(thing: Any) -> Any:
     if isinstance(thing, Counted):
         return _length(thing)
+    messages.require_known(thing)
     if stands_in_for_tensor(thing) and not hasattr(thing, "__len__"):
         return thing.shape[0]
     # The builtin itself insists on a Python int.
@@ -114,6 +118,14 @@ def _reversed(items: Any) -> Any:
         return reversed(items)
     length, item = _from_zero(items)
     return Counted(length - 1, -1, -1, item)
+
+
+@stands_in_for(next)
+def _next(items: Any, *default: Any) -> Any:
+    # Some iterators do not show their position, so a snapshot would miss the change.
+    if any(scope.snapshot and id(items) in scope.snapshot.contents for scope in current().scopes):
+        raise ForbiddenChangeError.to(items)
+    return next(items, *default)
 
 
 @stands_in_for(map)
@@ -155,12 +167,14 @@ def _extreme(builtin: Any, beats: str, /, *args: Any, key: Any = None, **default
         items = list(items)
         return functools.reduce(better, items) if items else builtin(items, **default)
     length, item = _from_zero(items)
+
+    def best() -> Any:
+        return _fold(better, Counted(1, length, 1, item), item(0))
+
     if default:
-        return conditions.if_(
-            truth(length > 0), lambda: _fold(better, items, item(0)), lambda: default["default"]
-        )
+        return conditions.if_(truth(length > 0), best, lambda: default["default"])
     messages.check(truth(length > 0), KernelError, f"{builtin.__name__}() got an empty sequence.")
-    return _fold(better, items, item(0))
+    return best()
 
 
 def _type_of_either(*numbers: Any) -> DType:
@@ -193,13 +207,18 @@ def _round(x: Any, ndigits: Any = None) -> Any:
     return (whole + ((rest > unit - rest) | ((rest == unit - rest) & (whole & 1 == 1)))) * unit
 
 
+@overloads(type)
+def _type(x: Number) -> type:
+    """A run-time scalar is what it would be in Python: an int, a float or a NumPy scalar."""
+    if not isinstance(x, Scalar):
+        return type(x)
+    return (float if x.dtype.is_float else int) if x.dtype.weak else x.dtype.dtype.type
+
+
 @stands_in_for(isinstance)
 def _isinstance(thing: Any, classes: Any) -> bool:
-    """A run-time scalar is also what it would be in Python: an int, a float or a NumPy scalar."""
     if isinstance(thing, Scalar) and not isinstance(thing, classes):
-        dtype = thing.dtype
-        kinds = [float if dtype.is_float else int] if dtype.weak else [dtype.dtype.type]
-        return any(issubclass(kind, classes) for kind in kinds + [bool] * (dtype is bool_))
+        return issubclass(_type(thing), classes) or (thing.dtype is bool_ and issubclass(bool, classes))
     return isinstance(thing, classes)
 
 
@@ -211,3 +230,7 @@ def _print(*things: Any, sep: str | None = None, end: str | None = None, flush: 
 @overloads(np.astype)
 def _astype(x: Number, dtype: Any) -> Any:
     return functions.cast(x, dtype)
+
+
+overloads(np.generic.view)(functions.reinterpret)
+overloads(np.generic.item)(lambda x: x if x.dtype is bool_ else cast(x, real if x.dtype.is_float else index))

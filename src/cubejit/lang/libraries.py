@@ -9,8 +9,8 @@ import numpy as np
 
 from cubejit.frontend import func, is_const
 from cubejit.frontend.overloads import overloads, stands_in_for
-from cubejit.frontend.primitives import cast, coerce, common_type
-from cubejit.ir.dtypes import bool_, f32, f64, index, u8
+from cubejit.frontend.primitives import cast, coerce
+from cubejit.ir.dtypes import bool_, f32, f64, index, u8, u64
 from cubejit.lang import exact, transcendental
 from cubejit.lang import functions as cj
 from cubejit.lang.arithmetic import float_type, integer_type
@@ -63,6 +63,7 @@ overloads(np.maximum)(cj.max)
 overloads(np.where)(cj.select)
 overloads(np.rad2deg)(cj.degrees)
 overloads(np.deg2rad)(cj.radians)
+overloads(np.conjugate)(lambda x: +x)
 overloads(np.square)(lambda x: x**2)
 overloads(np.reciprocal)(lambda x: 1 / x if x.dtype.is_float else cj.div_trunc(1, x))
 overloads(np.fmin)(lambda a, b: cj.select(cj.isnan(a), b, cj.select(cj.isnan(b), a, cj.min(a, b))))
@@ -90,7 +91,6 @@ overloads(math.ldexp, np.ldexp)(lambda x, n: _on_floats(lambda wide: exact.ldexp
 overloads(math.nextafter, np.nextafter)(exact.nextafter)
 overloads(math.ulp)(lambda x: exact.ulp(_as_float(x)))
 overloads(np.spacing)(lambda x: exact.spacing(_as_float(x)))
-overloads(math.isqrt)(exact.isqrt)
 overloads(np.float_power)(lambda a, b: cast(a, f64) ** cast(b, f64))
 overloads(np.logaddexp)(_on_floats(lambda a, b: _log_of_sum(a, b, cj.exp, 1)))
 overloads(np.logaddexp2)(_on_floats(lambda a, b: _log_of_sum(a, b, cj.exp2, 1 / math.log(2))))
@@ -154,7 +154,6 @@ def _isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     return (a == b) | (near & ~(cj.isinf(a) | cj.isinf(b)))
 
 
-@overloads(math.gcd, np.gcd)
 @func
 def _gcd(a: Any, b: Any) -> Any:
     dtype = integer_type("gcd", a, b)
@@ -164,6 +163,19 @@ def _gcd(a: Any, b: Any) -> Any:
     return abs(a)
 
 
-@overloads(math.lcm, np.lcm)
 def _lcm(a: Any, b: Any) -> Any:
-    return abs(coerce(a, common_type(a, b)) // _gcd(a, b) * b)
+    dtype = integer_type("lcm", a, b)
+    return abs(coerce(a, dtype)) // _gcd(a, b) * abs(coerce(b, dtype))
+
+
+def _as_int(x: Any) -> Any:
+    """As the functions of `math` see an integer. A u64 has no wider type."""
+    dtype = integer_type("This function of math", x)
+    return cast(x, u64 if dtype is u64 else index)
+
+
+overloads(np.gcd)(_gcd)
+overloads(np.lcm)(_lcm)
+overloads(math.gcd)(lambda *numbers: functools.reduce(_gcd, map(_as_int, numbers), 0))
+overloads(math.lcm)(lambda *numbers: functools.reduce(_lcm, map(_as_int, numbers), 1))
+overloads(math.isqrt)(lambda n: cast(exact.isqrt(n), index))
