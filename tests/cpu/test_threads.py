@@ -68,6 +68,14 @@ def meet(arrived):
         pass
 
 @cj.kernel
+def spin(out):
+    cj.atomic.add(out, 1, 1)
+    while cj.atomic.load(out, 1) < 2:
+        pass
+    while cj.CUBE_POS == 1 and out[0] != 1:  # on a helper, while the caller sleeps
+        out[0] += 2
+
+@cj.kernel
 def endless(out):
     if cj.ABSOLUTE_POS % 1000 == 1001 + out[0]:
         out[1] = 1
@@ -84,10 +92,15 @@ try:
     endless.over(2**50)(np.zeros(2, np.int32))
 except KeyboardInterrupt:
     print("interrupted")
+signal.setitimer(signal.ITIMER_REAL, 0.5)
+try:
+    spin[2, 1](np.zeros(2, np.int32))
+except KeyboardInterrupt:
+    print("interrupted in a loop")
 meet[2, 1](np.zeros(1, np.int32))
 """
     result = run_script(tmp_path, script)
-    assert (result.stdout, result.returncode) == ("7\ninterrupted\n", 0), result.stderr
+    assert (result.stdout, result.returncode) == ("7\ninterrupted\ninterrupted in a loop\n", 0), result.stderr
 
 
 @pytest.mark.parametrize("setting", ["0", "-1", "two", "99999"])

@@ -10,9 +10,10 @@ import os
 import threading
 from collections.abc import Callable
 
-from cubejit.backends.cpu import jit
+from cubejit.backends.cpu import jit, watching
 from cubejit.backends.cpu.llvm import (
     FALSE,
+    I1,
     I32,
     I64,
     NULL,
@@ -33,6 +34,7 @@ from cubejit.backends.cpu.llvm import (
 # In pauses, each some tens of nanoseconds.
 SPIN = 3000
 HESITATION = 24
+NAP = 200_000  # microseconds, after which a caller that waits for the helpers looks for signals
 
 # The pool's state is words, in groups that each have a cache line: who has the helpers; what they watch;
 # how many are in the job, and the lock that the caller sleeps on; then for each helper whether it sleeps,
@@ -42,7 +44,7 @@ BUSY, EPOCH, JOB, INSIDE, FINISHED, HELPERS = 0, LINE, LINE + 1, 2 * LINE, 2 * L
 CALLER_SLEEPS = 1 << 32  # a bit of INSIDE
 
 # A job's first words. Each further cache line is a part's: its next item, and its end.
-FUNCTION, WORDS, ITEMS, REPORT, LEAST, GREATEST, PARTS = range(7)
+FUNCTION, WORDS, ITEMS, REPORT, LEAST, GREATEST, PARTS, POLL = range(8)
 
 
 class Pool:
@@ -77,6 +79,7 @@ class _Code:
         self.threads = threads
         self.module = Module()
         self.state = self.module.imported("state")
+        self.look = watching.write_look(self.module)
 
     def text(self) -> str:
         work, wake = self._work(), self._wake()
@@ -85,43 +88,60 @@ class _Code:
         return self.module.render()
 
     def _work(self) -> Builder:
-        """`work(job, thread, python_state)` runs chunks until none is left, and gives 0.
-
-        With a state it lets Python handle signals each second, and gives -1 if a handler raised.
-        """
-        f = self.module.function("work", I32, PTR, I64, PTR, linkage="internal")
-        job, thread, python_state = f.parameters
+        """`work(job, thread, watcher)` runs chunks until none is left, or the watcher says to stop."""
+        f = self.module.function("work", VOID, PTR, I64, PTR, linkage="internal")
+        job, thread, watcher = f.parameters
         function, words, report = (f.load(PTR, f.offset(job, n, I64)) for n in (FUNCTION, WORDS, REPORT))
         least, greatest, parts = (f.load(I64, f.offset(job, n, I64)) for n in (LEAST, GREATEST, PARTS))
-        with Loop(f, thread, f.call("time", I64, NULL)) as loop:
-            turn, second = loop.args
+        working = f.offset(job, POLL + watching.WORKING, I64)
+        f.update("add", working, word(1))
+        with Loop(f, thread) as loop:
+            (turn,) = loop.args
             cursor, end = _part(f, job, f.binary("urem", turn, parts))
             end, seen = f.load(I64, end), f.load(I64, cursor, "monotonic")
-            chunk = f.intrinsic(
-                "smin", f.intrinsic("smax", f.binary("sdiv", f.sub(end, seen), 4), least), greatest
-            )
+            share = f.binary("sdiv", f.sub(end, seen), 4)
+            chunk = f.intrinsic("smin", f.intrinsic("smax", share, least), greatest)
             begin = either(
                 f, f.compare("slt", seen, end), lambda: f.update("add", cursor, chunk), lambda: end
             )
             is_spent, following = f.compare("sle", end, begin), f.add(turn, 1)
-            loop.again(
-                f.all_of(is_spent, f.compare("ne", following, f.add(thread, parts))), following, second
-            )
-            with when(f, is_spent):
-                f.leave(constant(I32, 0))
-            f.call(function, VOID, words, begin, f.intrinsic("smin", f.add(begin, chunk), end), report, NULL)
-            now = f.call("time", I64, NULL)
-            with when(f, f.all_of(f.compare("ne", now, second), f.compare("ne", python_state, NULL))):
-                f.call("PyEval_RestoreThread", VOID, python_state)
-                status = f.call("PyErr_CheckSignals", I32)
-                f.call("PyEval_SaveThread", PTR)
-                with when(f, f.compare("ne", status, 0)):
-                    with counting(f, word(0), parts) as part:
-                        cursor, end = _part(f, job, part)
-                        f.store(f.load(I64, end), cursor, "seq_cst")
-                    f.leave(status)
-            loop.again(TRUE, turn, now)
+            loop.again(f.all_of(is_spent, f.compare("ne", following, f.add(thread, parts))), following)
+
+            def run_chunk() -> Node:
+                stop = f.intrinsic("smin", f.add(begin, chunk), end)
+                f.call(function, VOID, words, begin, stop, report, watcher, NULL)
+                return f.invert(self._glance(f, watcher))
+
+            loop.again(either(f, is_spent, lambda: FALSE, run_chunk), turn)
+        f.update("sub", working, word(1))
+        f.leave()
         return f
+
+    def _new_watcher(self, f: Builder, job: Node, python_state: Node) -> Node:
+        """One with a Python thread's state also lets Python handle signals."""
+        watcher = f.slot(I64.times(watching.WATCHER_WORDS), "watcher")
+        for index, value in {
+            watching.LOOK: self.look.address,
+            watching.FUEL: word(watching.FULL_TANK),
+            watching.GOT_ON: word(1),
+            watching.SECOND: f.call("time", I64, NULL),
+            watching.CHUNK_SECONDS: word(0),
+            watching.PYTHON_STATE: python_state,
+            watching.INTERRUPTED: word(0),
+            watching.REPORT: f.load(PTR, f.offset(job, REPORT, I64)),
+            watching.POLL: f.offset(job, POLL, I64),
+        }.items():
+            f.store(value, f.offset(watcher, index, I64))
+        return watcher
+
+    def _glance(self, f: Builder, watcher: Node) -> Node:
+        """Whether to stop, for a thread that is in no chunk."""
+        got_on = f.offset(watcher, watching.GOT_ON, I64)
+        f.store(word(1), got_on)
+        must_stop = f.call(self.look, I1, watcher, FALSE)
+        f.store(word(1), got_on)
+        f.store(word(0), f.offset(watcher, watching.CHUNK_SECONDS, I64))
+        return must_stop
 
     def _wake(self) -> Builder:
         """`wake(n)` wakes the helpers n and n + 1. Each helper wakes two more, so the caller pays for few."""
@@ -147,7 +167,7 @@ class _Code:
         *arguments, most_parts = f.parameters
         items = arguments[ITEMS]
         parts = f.intrinsic("umin", f.intrinsic("umin", most_parts, items), word(self.threads))
-        for n, value in enumerate([*arguments, parts]):
+        for n, value in enumerate([*arguments, parts, *[word(0)] * watching.POLL_WORDS]):
             f.store(value, f.offset(job, n, I64))
         size, extra = f.binary("udiv", items, parts), f.binary("urem", items, parts)
         with counting(f, word(0), parts) as part:
@@ -163,16 +183,20 @@ class _Code:
             f.store(job, posted, "release")
             f.update("add", epoch, word(1))
             f.call(wake, VOID, word(0))
-        status = f.call(work, I32, job, word(0), python_state)
+        watcher = self._new_watcher(f, job, python_state)
+        f.call(work, VOID, job, word(0), watcher)
         with when(f, has_helpers):
             f.store(NULL, posted, "seq_cst")
             with when(f, _spin(f, SPIN, lambda: _is_set(f, f.load(I64, inside, "seq_cst")))):
                 f.update("add", inside, word(CALLER_SLEEPS))
-                with when(f, f.invert(_finds_job_empty(f, inside))):
-                    _sleep(f, self._word(f, FINISHED))
+                with when(f, f.invert(_finds_job_empty(f, inside))), Loop(f) as naps:
+                    finished = f.load(PTR, self._word(f, FINISHED))
+                    woken = f.call("PyThread_acquire_lock_timed", I32, finished, word(NAP), constant(I32, 0))
+                    self._glance(f, watcher)
+                    naps.again(f.compare("eq", woken, 0))
             f.store(word(0), busy, "release")
         f.call("PyEval_RestoreThread", VOID, python_state)
-        f.leave(status)
+        f.leave(f.resize(f.load(I64, f.offset(watcher, watching.INTERRUPTED, I64)), 32))
 
     def _helper(self, work: Builder, wake: Builder) -> Builder:
         f = self.module.function("helper", VOID, I64, linkage="internal")
@@ -203,7 +227,7 @@ class _Code:
                 f.update("add", inside, word(1))
                 job = f.load(PTR, posted, "seq_cst")
                 with when(f, f.compare("ne", job, NULL)):
-                    f.call(work, I32, job, f.add(number, 1), NULL)
+                    f.call(work, VOID, job, f.add(number, 1), self._new_watcher(f, job, NULL))
                 is_last = f.compare("eq", f.update("sub", inside, word(1)), CALLER_SLEEPS + 1)
                 with when(f, is_last), when(f, _finds_job_empty(f, inside)):
                     f.call("PyThread_release_lock", VOID, f.load(PTR, self._word(f, FINISHED)))

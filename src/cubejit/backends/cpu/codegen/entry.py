@@ -56,20 +56,18 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
     items, cost = reduce(f.mul, grid.counts), max(1, plan.cost * grid.strip)
 
     def alone() -> Node:
-        f.call(run, VOID, words, word(0), items, report, NULL)
+        f.call(run, VOID, words, word(0), items, report, NULL, NULL)
         return constant(I32, 0)
 
     def shared() -> Node:
         # A loop's length is unknown. Cubes that wait for earlier ones must start in order, one by one.
-        least = 1 if plan.has_loops else max(1, LEAST_CHUNK // cost)
+        least = 1 if plan.loops else max(1, LEAST_CHUNK // cost)
         greatest, parts = (1, 1) if plan.polls else (max(1, GREATEST_CHUNK // cost), ANY_NUMBER)
         limits = map(word, (least, greatest, parts))
         return f.call(_provided(f, "pool"), I32, run.address, words, items, report, *limits)
 
     status = (
-        shared()
-        if plan.has_loops
-        else either(f, f.compare("ule", items, WORTH_SHARING // cost), alone, shared)
+        shared() if plan.loops else either(f, f.compare("ule", items, WORTH_SHARING // cost), alone, shared)
     )
 
     def deliver() -> Node:
@@ -86,16 +84,17 @@ def write_module(program: Program, plan: Plan, machine: Machine, is_flat: bool =
 def _with_scratch(kernel: Builder, nbytes: int) -> Builder:
     types = [parameter.type for parameter in kernel.parameters]
     f = kernel.module.function("run", VOID, *types, linkage="internal", attributes=_QUICK_TO_COMPILE)
-    *arguments, report, _ = f.parameters
+    *arguments, _ = f.parameters
+    report = arguments[3]
     if nbytes <= STACK_SCRATCH:
-        f.call(kernel, VOID, *arguments, report, f.slot(BYTE.times(nbytes), "scratch"))
+        f.call(kernel, VOID, *arguments, f.slot(BYTE.times(nbytes), "scratch"))
     else:
         block = f.call("malloc", PTR, word(nbytes + CACHE_LINE))
         with when(f, f.compare("eq", block, NULL)):
             f.update("or", f.offset(report, reports.CLAIMED, I64), word(OUT_OF_MEMORY))
             f.leave()
         gap = f.binary("and", f.sub(word(0), f.convert("ptrtoint", block, I64)), CACHE_LINE - 1)
-        f.call(kernel, VOID, *arguments, report, f.offset(block, gap, BYTE))
+        f.call(kernel, VOID, *arguments, f.offset(block, gap, BYTE))
         f.call("free", VOID, block)
     f.leave()
     return f

@@ -48,7 +48,7 @@ class Grid:
     def is_streaming(self) -> Node:
         """Whether the kernel goes through long stretches of memory that no near cache holds."""
         f = self.f
-        if self.plan.has_loops or self.strip > 1:
+        if self.plan.loops or self.strip > 1:
             return FALSE
         units = self.grid.units if isinstance(self.grid, Cubes) else 1
         is_long = f.compare("ule", word(2 * LONG_ROW), f.mul(self.row, self.plan.dim[0]))

@@ -19,11 +19,11 @@ from cubejit.ir import Buffer, Program, Value, dtypes, ops
 
 
 def write_kernel(program: Program, plan: Plan, machine: Machine, is_flat: bool) -> tuple[Builder, int]:
-    """Gives `kernel(words, begin, end, report, scratch)` in a new module, and the size of scratch."""
+    """Gives `kernel(words, begin, end, report, watcher, scratch)` in a new module, and scratch's size."""
     bets = Bets()
     for attempt in itertools.count(1):
         known = len(bets.lost)
-        f = Module().function("kernel", VOID, PTR, I64, I64, PTR, PTR, linkage="internal")
+        f = Module().function("kernel", VOID, PTR, I64, I64, PTR, PTR, PTR, linkage="internal")
         scratch = _write(Gang(f, machine, plan.width, program.fast_math), program, plan, is_flat, bets)
         if len(bets.lost) == known:
             break
@@ -34,13 +34,13 @@ def write_kernel(program: Program, plan: Plan, machine: Machine, is_flat: bool) 
 
 def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) -> Scratch:
     f = gang.f
-    words, begin, end, report, scratch_base = f.parameters
+    words, begin, end, report, watcher, scratch_base = f.parameters
     grid = Grid(f, words, program, plan, is_flat)
     values, addresses = _arguments(f, program, grid.arguments)
     scratch = Scratch(f, scratch_base)
     addresses |= _shared_arrays(gang, program, scratch)
     memory = Memory(gang, scratch, addresses, values, grid.is_streaming)
-    scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, program))
+    scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, watcher, program))
     atomics = Atomics(memory)
     for attr in accumulations(program):
         affordable = f.mul(f.sub(end, begin), min(MAX_TALLY, 1 + plan.cost // 16))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from cubejit import passes
+from cubejit.backends.cpu.codegen.loops import Kind, loop_kinds
 from cubejit.backends.cpu.codegen.memory import MAX_SPARSENESS
 from cubejit.backends.cpu.codegen.phases import busy_units
 from cubejit.backends.cpu.codegen.walks import loop_walks, walks
@@ -28,7 +29,7 @@ class Plan:
     loose: frozenset[Value]  # what is not known to be uniform or affine
     walks: Mapping[Op | None, Sequence[Op]]  # the accesses with tiles, by their loop; None for the strip
     cost: int  # roughly the instructions for one gang, or one cube
-    has_loops: bool
+    loops: Mapping[Op, Kind]
     # An axis of an `Over` grid, along which a gang takes a strip of steps because its addresses do.
     strip_axis: int | None = None
     anchor: Buffer | None = None  # the array whose cache lines the gangs of an `Over` grid should follow
@@ -77,10 +78,10 @@ def make_plan(program: Program, machine: Machine) -> Plan:
     values = [value for op in body for value in (*op.results, *(a for r in op.regions for a in r.args))]
     loose = frozenset(value for value in values if variation.offsets(value) is None)
     scattered = loose | {value for value in values if abs(variation.stride(value) or 0) > MAX_SPARSENESS}
-    loops = [op for op in body if op.code is ops.LOOP]
+    loops = loop_kinds(program)
     outer = set(_enclosing(program.body, set(loops)))
     walks: dict[Op | None, Sequence[Op]] = {op: loop_walks(op, scattered) for op in loops if op not in outer}
-    plan = Plan(best_width(program, machine, loose, walks), axis, loose, walks, 0, bool(loops))
+    plan = Plan(best_width(program, machine, loose, walks), axis, loose, walks, 0, loops)
     plan = (
         _for_cubes(plan, program, grid)
         if isinstance(grid, Cubes)
@@ -109,7 +110,7 @@ def _for_over(plan: Plan, program: Program, grid: Over, scattered: frozenset[Val
     if not grid.rank:
         return replace(plan, width=1)
     accesses = (op for op in program.body.walk() if op.code in (ops.LOAD, ops.STORE))
-    if plan.has_loops or scattered.isdisjoint(op.args[0] for op in accesses):
+    if plan.loops or scattered.isdisjoint(op.args[0] for op in accesses):
         return plan
     for axis in set(range(grid.rank)) - {plan.lane_axis}:
         along = passes.variation(program, {(ops.POSITION, axis): (0, 1)})
@@ -120,9 +121,7 @@ def _for_over(plan: Plan, program: Program, grid: Over, scattered: frozenset[Val
 
 def _for_cubes(plan: Plan, program: Program, grid: Cubes) -> Plan:
     body = list(program.body.walk())
-    used = {arg for op in body for arg in op.args}
-    watching = {op for op in body if op.code is ops.ATOMIC and used.intersection(op.results)}
-    polls = frozenset(op for op in _enclosing(program.body, watching) if op.code is ops.LOOP)
+    polls = frozenset(op for op, kind in plan.loops.items() if kind in (Kind.POLLING, Kind.WAITING))
     if any(op.code in _PLANE_CODES for op in body):
         width, dim = PLANE, grid.dim
     elif polls:  # a gang must not span planes, which may wait for each other

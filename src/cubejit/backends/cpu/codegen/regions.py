@@ -9,6 +9,7 @@ from cubejit import passes
 from cubejit.backends.cpu.codegen import planes
 from cubejit.backends.cpu.codegen.atomics import Atomics
 from cubejit.backends.cpu.codegen.carried_masks import has_lanes, stow, unstow
+from cubejit.backends.cpu.codegen.loops import Kind
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
@@ -216,6 +217,7 @@ class RegionWriter:
             again, *outputs = self.region(body)
             carried = list(self._next_parts(body.args, args, outputs))
             results = outputs[len(args) :]
+            self.reporter.trip(op, self.plan.loops[op])
             if op in self.plan.polls:
                 with gang.if_any(gang.among_active(again)).then:
                     self.scheduler.poll()
@@ -236,6 +238,8 @@ class RegionWriter:
                     results = [Varying(gang.vector(result)) for result in results]
             results = [self._export(result, loop.result) for result in results]
         gang.active = outer
+        if self.plan.loops[op] is Kind.WAITING:
+            self.reporter.got_on()
         return results
 
     def _first_form(self, arg: Value, value: Lanes) -> Lanes:

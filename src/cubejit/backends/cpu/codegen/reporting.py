@@ -2,55 +2,78 @@
 
 from collections.abc import Sequence
 
+from cubejit.backends.cpu import watching
 from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.loops import Kind
 from cubejit.backends.cpu.codegen.serial import each_lane
 from cubejit.backends.cpu.codegen.values import Lanes, Uniform
-from cubejit.backends.cpu.llvm import I64, TRUE, Builder, Node, integer, when, word
+from cubejit.backends.cpu.llvm import FALSE, I1, I64, PTR, TRUE, Builder, Node, integer, when, word
 from cubejit.device import reports
 from cubejit.errors import DeadlockError
 from cubejit.ir import Message, Op, Program, ops
 
-# A bit of the CLAIMED word: a cube has given up, so no other may wait for it.
-ABANDONED = 2
+OUTER_TRIP = 256  # what a trip with a loop inside takes from the watcher's fuel
 
-_MISSED_BARRIER = Message(
-    ("only some units of a cube reach this sync_cube(); move it to where all of them pass",),
-    DeadlockError,
-)
+# The reports that the backend makes by itself.
+_DEADLOCKS = {
+    ops.SYNC_CUBE: "only some units of a cube reach this sync_cube(); move it to where all of them pass",
+    ops.LOOP: (
+        "every running unit has waited for seconds, some in this loop. A unit may wait only for another "
+        "plane of its cube, or for an earlier cube"
+    ),
+}
+
+
+def _places(program: Program) -> list[Op]:
+    return [*reports.sites(program), *(op for op in program.body.walk() if op.code in _DEADLOCKS)]
 
 
 def sites(program: Program) -> list[Op]:
-    """The program's checks and prints, then a check for each of its barriers."""
-    barriers = (op for op in program.body.walk() if op.code is ops.SYNC_CUBE)
-    return [*reports.sites(program), *(Op(ops.CHECK, [], [], op.line, _MISSED_BARRIER) for op in barriers)]
+    """The program's checks and prints, then a check for each place where it may deadlock."""
+    return [
+        Op(ops.CHECK, [], [], op.line, Message((text,), DeadlockError))
+        if (text := _DEADLOCKS.get(op.code))
+        else op
+        for op in _places(program)
+    ]
 
 
 class Reporter:
-    def __init__(self, gang: Gang, report: Node, program: Program) -> None:
+    def __init__(self, gang: Gang, report: Node, watcher: Node, program: Program) -> None:
         self.gang, self.f = gang, gang.f
-        self.report = report
-        barriers = [op for op in program.body.walk() if op.code is ops.SYNC_CUBE]
-        self.numbers = {op: number for number, op in enumerate([*reports.sites(program), *barriers])}
-        self.may_abandon = bool(barriers)
+        self.report, self._watcher = report, watcher
+        self.numbers = {op: number for number, op in enumerate(_places(program))}
 
     def check(self, op: Op, ok: Lanes, shown: Sequence[Lanes]) -> None:
         gang = self.gang
         failing = gang.among_active(gang.negate(ok))
         with gang.rarely(failing):
             lane = self.f.intrinsic("cttz", gang.bits(failing), TRUE)
-            self._fail(word(self.numbers[op]), [gang.in_lane(value, lane) for value in shown])
+            flags = watching.ABANDONED if op.attr.error is DeadlockError else 0
+            self._fail(word(self.numbers[op]), [gang.in_lane(value, lane) for value in shown], flags)
 
     def abandon(self, site: Node) -> None:
         """Reports a failure after which the cube cannot go on."""
-        self._fail(site, [], ABANDONED)
+        self._fail(site, [], watching.ABANDONED)
         self.f.leave()
 
-    def stop_if_abandoned(self) -> None:
-        if self.may_abandon:
-            f = self.f
-            claimed = f.load(I64, f.offset(self.report, reports.CLAIMED, I64), "monotonic")
-            with when(f, f.compare("ne", f.binary("and", claimed, ABANDONED), 0), "rare"):
-                self.f.leave()
+    def trip(self, loop: Op, kind: Kind) -> None:
+        """Counts a trip of a loop, and now and then asks the watcher whether to stop."""
+        f = self.f
+        if kind is Kind.COUNTED:
+            return
+        if kind is not Kind.WAITING:
+            self.got_on()
+        tank = f.offset(self._watcher, watching.FUEL, I64)
+        fuel = f.sub(f.load(I64, tank), OUTER_TRIP if kind is Kind.OUTER else 1)
+        f.store(fuel, tank)
+        with when(f, f.compare("slt", fuel, 0), "rare"):
+            look = f.load(PTR, f.offset(self._watcher, watching.LOOK, I64))
+            with when(f, f.call(look, I1, self._watcher, FALSE if kind is Kind.OUTER else TRUE)):
+                self.abandon(word(self.numbers[loop]))
+
+    def got_on(self) -> None:
+        self.f.store(word(1), self.f.offset(self._watcher, watching.GOT_ON, I64))
 
     def print(self, op: Op, shown: Sequence[Lanes]) -> None:
         """The log has room for all of a record that starts inside it."""

@@ -93,7 +93,6 @@ class Scheduler:
 
     def poll(self) -> None:
         """Lets the other gangs run."""
-        self.reporter.stop_if_abandoned()
         self._suspend(-1 - len(self._resumptions), self.plan.gangs)
 
     def _suspend(self, state: int, busy: int) -> None:

@@ -1,0 +1,62 @@
+"""Sorts a program's loops by how they might fail to end."""
+
+from enum import Enum, auto
+
+from cubejit.ir import Op, Program, Value, ops
+
+
+class Kind(Enum):
+    COUNTED = auto()  # with no loop inside
+    OUTER = auto()  # counted, with a loop inside
+    OPEN = auto()  # it ends when its data says so
+    POLLING = auto()  # open or not, it reads an atomic, so it may depend on another unit
+    WAITING = auto()  # polling, and it does nothing else
+
+
+def loop_kinds(program: Program) -> dict[Op, Kind]:
+    body = list(program.body.walk())
+    used = {arg for op in body for arg in op.args}
+    return {op: _kind(op, used) for op in body if op.code is ops.LOOP}
+
+
+def _kind(loop: Op, used: set[Value]) -> Kind:
+    (region,) = loop.regions
+    body = list(region.walk())
+    if any(op.code is ops.ATOMIC and used.intersection(op.results) for op in body):
+        return Kind.POLLING if region.args or any(map(_gets_on, body)) else Kind.WAITING
+    if not _is_counted(loop, {*region.args, *(result for op in body for result in op.results)}):
+        return Kind.OPEN
+    return Kind.OUTER if any(op.code is ops.LOOP for op in body) else Kind.COUNTED
+
+
+def _gets_on(op: Op) -> bool:
+    if op.code is ops.ATOMIC:
+        return op.attr.kind not in ("load", "swap", "compare_exchange")
+    return op.code in (ops.STORE, ops.LOOP, ops.PRINT, ops.SYNC_CUBE)
+
+
+def _is_counted(loop: Op, made_inside: set[Value]) -> bool:
+    """Whether going on needs a counter to be on one side of a bound."""
+    (region,) = loop.regions
+    again, *following = region.ops[-1].args
+    counters = set()
+    for arg, value in zip(region.args, following, strict=False):
+        step = value.op
+        if step and step.code is ops.ADD and step.args[0] is arg and step.args[1] not in made_inside:
+            counters |= {arg, value} if arg.dtype.is_integer else set()
+    needed = [again]
+    while needed:
+        test = needed.pop().op
+        if test and test.code is ops.AND:
+            needed += test.args
+        elif test and test.code in (ops.LT, ops.LE):
+            moving = [_uncast(arg) for arg in test.args if arg in made_inside]
+            if len(moving) == 1 and moving[0] in counters:
+                return True
+    return False
+
+
+def _uncast(value: Value) -> Value:
+    while value.op and value.op.code is ops.CAST:
+        value = value.op.args[0]
+    return value
