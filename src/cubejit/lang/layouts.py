@@ -7,10 +7,11 @@ from typing import Any
 
 from cubejit.errors import LaunchError
 from cubejit.frontend import Const, struct
+from cubejit.frontend.primitives import truth
 from cubejit.ir.dtypes import index, u32
 from cubejit.lang.divmod import FastDivmod, require
 from cubejit.lang.functions import cast, div_ceil, max
-from cubejit.lang.subscripts import as_position, within
+from cubejit.lang.subscripts import as_position, both, within
 from cubejit.lang.swizzle import Swizzle
 
 
@@ -93,7 +94,8 @@ class Im2colLayout:
 
     A row is (image, *output pixel) and a column is (*filter tap, channel), the last fastest. The padding is
     out of bounds, so `read_checked` gives 0 there. `stride`, `padding` and `dilation` are compile-time:
-    one number, or one for each spatial axis.
+    one number, or one for each spatial axis. If `pixels` gives the size of the result, `padding` is only
+    what comes before the image, and may be negative.
     """
 
     shape: tuple[Any, Any]
@@ -101,6 +103,7 @@ class Im2colLayout:
     rows: tuple[FastDivmod, ...]
     columns: tuple[FastDivmod, ...]
     geometry: Const[tuple[tuple[int, ...], ...]]  # stride, padding and dilation of each spatial axis
+    padded: Const[tuple[int, ...]]  # the axes of the source that a tap may leave
 
     def __init__(
         self,
@@ -109,43 +112,59 @@ class Im2colLayout:
         stride: Any = 1,
         padding: Any = 0,
         dilation: Any = 1,
+        pixels: Sequence[Any] | None = None,
     ) -> None:
         images, *sizes, channels = self.source_shape = tuple(source_shape)
         options = [
             x if isinstance(x, tuple | list) else (x,) * len(sizes) for x in (stride, padding, dilation)
         ]
-        if any(len(each) != len(sizes) for each in (filter, *options)):
+        if any(len(each) != len(sizes) for each in (filter, *options, pixels or sizes)):
             raise LaunchError(
                 f"The filter and each option need {len(sizes)} numbers, one for each spatial axis."
             )
         self.geometry = tuple(tuple(map(operator.index, each)) for each in zip(*options, strict=True))
-        if any(min(step, pad + 1, spacing) < 1 for step, pad, spacing in self.geometry):
+        if any(min(step, spacing) < 1 or (pad < 0 and not pixels) for step, pad, spacing in self.geometry):
             raise LaunchError("A stride or dilation is at least 1, and padding at least 0.")
-        pixels = [
-            (size + 2 * pad - spacing * (taps - 1) - 1) // step + 1
-            for size, taps, (step, pad, spacing) in zip(sizes, filter, self.geometry, strict=True)
-        ]
-        require(
-            min(*pixels, *filter) > 0,
-            f"A filter of {tuple(filter)} does not fit padded images of {tuple(sizes)}.",
-        )
-        self.shape = images * math.prod(pixels), math.prod(filter) * channels
+        counts, padded = [], []
+        for axis, (size, taps, (step, pad, spacing)) in enumerate(
+            zip(sizes, filter, self.geometry, strict=True)
+        ):
+            reach = spacing * (taps - 1)
+            counts.append(pixels[axis] if pixels else (size + 2 * pad - reach - 1) // step + 1)
+            require(
+                min(counts[-1], taps) > 0,
+                f"A filter of {tuple(filter)} does not fit padded images of {tuple(sizes)}.",
+            )
+            last = (counts[-1] - 1) * step + reach - pad
+            require(max(size, last, abs(pad)) < 2**31, f"Padded images of {tuple(sizes)} reach 2**31 pixels.")
+            if pad > 0 or (bool(pixels) and truth(last < size) is not True):
+                padded.append(axis + 1)
+        self.padded, self.shape = tuple(padded), (images * math.prod(counts), math.prod(filter) * channels)
         require(max(*self.shape) <= 2**32, f"The matrix {self.shape} has more than 2**32 rows or columns.")
-        self.rows = tuple(map(FastDivmod, pixels))
-        self.columns = tuple(map(FastDivmod, (*filter[1:], max(channels, 1))))
+        self.rows = tuple(map(FastDivmod, counts))
+        self.columns = tuple(map(FastDivmod, (*filter, max(channels, 1))[1:]))
+
+    def corner(self, row: Any) -> tuple[Any, ...]:
+        """The position of a row's first column."""
+        image, *pixel = _split(row, self.rows)
+        return image, *[p * step - pad for p, (step, pad, _) in zip(pixel, self.geometry, strict=True)], 0
+
+    def shift(self, column: Any) -> tuple[Any, ...]:
+        """How far a column lies from the first."""
+        *tap, channel = _split(column, self.columns)
+        return 0, *[t * spacing for t, (_, _, spacing) in zip(tap, self.geometry, strict=True)], channel
 
     def source(self, pos: Any) -> tuple[Any, ...]:
-        (image, *pixel), (*tap, channel) = _split(pos[0], self.rows), _split(pos[1], self.columns)
-        places = [
-            p * step + t * spacing - pad
-            for p, t, (step, pad, spacing) in zip(pixel, tap, self.geometry, strict=True)
-        ]
-        return image, *places, channel
+        return tuple(map(operator.add, self.corner(pos[0]), self.shift(pos[1])))
 
     def is_in_bounds(self, pos: Any) -> Any:
-        padded = [axis + 1 for axis, (_, pad, _) in enumerate(self.geometry) if pad]
-        place = self.source(pos)
-        return within([place[axis] for axis in padded], [self.source_shape[axis] for axis in padded])
+        return self.is_in_image(self.corner(pos[0]), self.shift(pos[1]))
+
+    def is_in_image(self, corner: Sequence[Any], shift: Sequence[Any]) -> Any:
+        inside: Any = True
+        for axis in self.padded:  # as a u32, a place before the image is too large
+            inside = both(inside, u32(corner[axis] + shift[axis]) < u32(self.source_shape[axis]))
+        return inside
 
 
 def _split(flat: Any, sizes: Sequence[FastDivmod]) -> list[Any]:

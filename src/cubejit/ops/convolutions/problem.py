@@ -5,9 +5,10 @@ of the stride, on strided views of the result and reversed views of the filter.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import cubejit as cj
+from cubejit.ops.choosing import Way
 from cubejit.ops.parts.epilogues import Epilogue
 
 
@@ -33,7 +34,7 @@ class Convolution:
     y: cj.Array  # (images, *pixels, filters)
     window: Window
     groups: int = 1
-    epilogue: Epilogue = Epilogue()  # its positions are those of y, and its terms vary only by filter
+    epilogue: Epilogue = field(default_factory=Epilogue)  # at positions of y; its terms vary only by filter
     of_weights: bool = False
 
     @property
@@ -46,9 +47,20 @@ class Convolution:
         return math.prod(self.y.shape[:-1])
 
     @property
+    def layout(self) -> cj.Im2colLayout:
+        """Of one group's channels."""
+        window, shape = self.window, (*self.x.shape[:-1], self.w.shape[-1])
+        return cj.Im2colLayout(
+            shape, self.taps, window.stride, window.padding, window.dilation, self.y.shape[1:-1]
+        )
+
+    @property
     def sum_type(self) -> cj.DType:
         return cj.f64 if self.x.dtype is cj.f64 else cj.f32
 
     @property
     def target(self) -> cj.Target:
         return self.y.device.target
+
+
+Candidate = Way[Convolution]

@@ -1,18 +1,20 @@
 """`matmul`: NumPy's many forms of a product, brought to the one form of `Problem`."""
 
-import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 import cubejit as cj
+from cubejit.ops.arrays import assign
+from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.parts.epilogues import Epilogue, Term
 from cubejit.ops.products import choice
 from cubejit.ops.products.problem import Problem
 
 _SMALL_FLOATS = (cj.e4m3, cj.e5m2)
 _TYPES = (cj.f16, cj.bf16, cj.f32, cj.f64, cj.i8, *_SMALL_FLOATS)
+_FLOAT_RESULTS = {cj.i8: cj.f32, cj.e4m3: cj.bf16, cj.e5m2: cj.bf16}  # where they differ from the operands
 
 
 @cj.host_function(writes="out")
@@ -39,10 +41,12 @@ def matmul(
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     shape = (*batch, *rows, *columns)
     dtype = _result_type(a, (scale_a, scale_b, bias), epilogue, out_dtype, out)
+    if epilogue and dtype is cj.i32 and out is None and out_dtype is None:
+        epilogue = _without_floats(epilogue)
     if out is None:
         out = cj.new_result(shape, dtype)
     elif out.shape != shape:
-        raise ValueError(f"matmul: out has the shape {out.shape}, but {_both(a, b)} give {shape}")
+        raise ShapeError(f"matmul: out has the shape {out.shape}, but {_both(a, b)} give {shape}")
 
     def as_matrices(x: cj.Array) -> cj.Array:
         x = x if columns else x[..., None]
@@ -66,7 +70,7 @@ def matmul(
         result = whole.device.empty(whole.shape, dtype) if is_read else whole
         choice.run(_problem(a, b, result, terms, epilogue, tf32))
         if is_read:
-            _copy.over(whole.shape)(result, whole)
+            assign(whole, result)
     return out
 
 
@@ -77,40 +81,29 @@ def _both(a: cj.Array, b: cj.Array) -> str:
 def _check_operands(a: Any, b: Any) -> None:
     if not (isinstance(a, cj.Array) and isinstance(b, cj.Array)):
         names = ["an array" if isinstance(x, cj.Array) else f"a {type(x).__name__}" for x in (a, b)]
-        raise TypeError(f"matmul takes two arrays, but a is {names[0]} and b is {names[1]}")
+        raise ArgumentTypeError(f"matmul takes two arrays, but a is {names[0]} and b is {names[1]}")
     if a.dtype not in _TYPES or not (a.dtype is b.dtype or {a.dtype, b.dtype} == {*_SMALL_FLOATS}):
-        raise TypeError(f"matmul: {_both(a, b)} must have the same type, one of {_TYPES}")
+        raise ArgumentTypeError(f"matmul: {_both(a, b)} must have the same type, one of {_TYPES}")
     if not (a.ndim and b.ndim):
-        raise ValueError(f"matmul: {_both(a, b)} must each have an axis")
+        raise ShapeError(f"matmul: {_both(a, b)} must each have an axis")
     if a.shape[-1] != (depth := b.shape[-2 if b.ndim > 1 else 0]):
-        raise ValueError(f"matmul: {_both(a, b)} differ in the summed axis: {a.shape[-1]} and {depth}")
+        raise ShapeError(f"matmul: {_both(a, b)} differ in the summed axis: {a.shape[-1]} and {depth}")
 
 
 def _batch_shape(a: cj.Array, b: cj.Array) -> tuple[int, ...]:
     try:
         return np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     except ValueError:
-        raise ValueError(f"matmul: the batch axes of {_both(a, b)} do not broadcast") from None
+        raise ShapeError(f"matmul: the batch axes of {_both(a, b)} do not broadcast") from None
 
 
 def _result_type(a: cj.Array, terms: Sequence[Any], epilogue: Any, out_dtype: Any, out: Any) -> cj.DType:
-    is_whole = a.dtype is cj.i8 and not any(
-        term.dtype.is_float if isinstance(term, cj.Array) else isinstance(term, float | np.floating)
-        for term in terms
-    )
-    dtype = (
-        cj.i32
-        if is_whole
-        else cj.f32
-        if a.dtype is cj.i8
-        else cj.bf16
-        if a.dtype in _SMALL_FLOATS
-        else a.dtype
-    )
+    is_whole = a.dtype is cj.i8 and not any(map(_is_float, terms))
+    dtype = cj.i32 if is_whole else _FLOAT_RESULTS.get(a.dtype, a.dtype)
     if out_dtype is not None:
-        dtype = cj.as_dtype(out_dtype) or _refuse(
-            f"out_dtype is {out_dtype!r}, which is no type that kernels have"
-        )
+        if (given := cj.as_dtype(out_dtype)) is None:
+            _refuse(f"out_dtype is {out_dtype!r}, which is no type that kernels have")
+        dtype = given
     if out is not None:
         if not isinstance(out, cj.Array):
             _refuse(f"out is a {type(out).__name__}, not an array")
@@ -124,8 +117,24 @@ def _result_type(a: cj.Array, terms: Sequence[Any], epilogue: Any, out_dtype: An
     return dtype
 
 
-def _refuse(reason: str) -> Any:
-    raise TypeError(f"matmul: {reason}")
+def _is_float(x: Any) -> bool:
+    """Takes an array, a number or a kernel's value."""
+    dtype = cj.as_dtype(getattr(x, "dtype", None))
+    return dtype.is_float if dtype else isinstance(x, float)
+
+
+def _without_floats(epilogue: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def checked(total: Any) -> Any:
+        value = epilogue(total)
+        if _is_float(value):
+            raise cj.CompileError("matmul: the epilogue gives floats, which i32 would cut; pass out_dtype=.")
+        return value
+
+    return checked
+
+
+def _refuse(reason: str) -> NoReturn:
+    raise ArgumentTypeError(f"matmul: {reason}")
 
 
 def _by_row(scale: Any) -> Any:
@@ -134,14 +143,14 @@ def _by_row(scale: Any) -> Any:
 
 
 def _broadcast(name: str, term: Any, shape: tuple[int, ...], finish: Callable[[cj.Array], cj.Array]) -> Any:
-    if term is None or isinstance(term, numbers.Real):
+    if term is None or isinstance(term, int | float | np.generic):
         return term
     if not isinstance(term, cj.Array):
         _refuse(f"{name} is a {type(term).__name__}, not an array or a number")
     try:
         return finish(term.broadcast_to(shape))
     except ValueError:
-        raise ValueError(
+        raise ShapeError(
             f"matmul: {name} has the shape {term.shape}, which does not broadcast to {shape}"
         ) from None
 
@@ -202,8 +211,3 @@ def _term(x: Any) -> Term | None:
         return None if x is None else Term(_Number(x), ())
     axes = tuple(axis for axis in range(-x.ndim, 0) if x.shape[axis] > 1 and x.steps[axis])
     return Term(x[tuple(slice(None) if axis in axes else 0 for axis in range(-x.ndim, 0))], axes)
-
-
-@cj.kernel
-def _copy(source: cj.Tensor, out: cj.Tensor) -> None:
-    out[cj.position()] = source[cj.position()]

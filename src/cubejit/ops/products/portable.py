@@ -1,13 +1,15 @@
 """Products on plain arithmetic, for any GPU and any type: tiles in shared memory, blocks in registers."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cubejit as cj
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.products.problem import Candidate, Problem
+from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
     Matrix,
     Parts,
@@ -23,6 +25,8 @@ _RUN = 4  # elements that a unit reads from a tile at once
 _SLAB = 8  # with this much of k at a time, turning a tile meets no bank conflict
 _LEAST_STEPS = 8  # in a part of k
 _TIMED = 3
+
+Cut = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -42,23 +46,30 @@ class Portable:
         return self.m * self.n // (self.rows * self.columns)
 
     def run(self, problem: Problem) -> None:
+        operands = [partial(as_matrix, x) for x in (problem.a, problem.b.mT)]
+        self.multiply(problem, problem.out.shape[:-2], operands, as_matrix)
+
+    def multiply(
+        self, problem: Problem, batch: tuple[int, ...], operands: Sequence[Cut], as_result: Cut
+    ) -> None:
+        """The operands, m x k and n x k, are given as `as_matrix` with its first argument bound."""
         tile_bytes = 2 * (self.m + self.n + 2 * _RUN) * self.depth * problem.sum_type.size
         depth = self.depth if tile_bytes <= problem.target.shared_bytes else _SLAB
         steps = div_ceil(problem.k, depth)
         parts = Parts(problem, steps, self.splits)
         a, b = (
-            as_matrix(x, (length, depth), min(_RUN, length * depth // self.units))
-            for x, length in ((problem.a, self.m), (problem.b.mT, self.n))
+            cut((length, depth), min(_RUN, length * depth // self.units))
+            for cut, length in zip(operands, (self.m, self.n), strict=True)
         )
         counts = self._tiles(problem) * problem.batches, parts.count
         with_registers(_multiply, self.registers)[counts, self.units](
             a,
             b,
-            as_matrix(parts.out, (self.m, self.n), _RUN, may_turn=False),
+            as_result(parts.out, (self.m, self.n), _RUN, may_turn=False),
             parts.epilogue,
-            (*problem.out.shape[:-2], div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
+            (*batch, div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
             (steps, parts.steps_each),
-            replace(self, depth=depth, splits=1),
+            replace(self, depth=depth, splits=min(parts.count, 2)),
             problem.sum_type,
         )
         parts.finish()
@@ -106,11 +117,11 @@ def suits(problem: Problem) -> bool:
     return True
 
 
-def candidates(problem: Problem) -> list[Candidate]:
+def candidates(problem: Problem) -> list[Portable]:
     words = problem.sum_type.size // 4
     fitting = [each for each in _TILINGS if each.rows * each.columns * words + 64 <= each.registers]
     every = dict.fromkeys(way for each in fitting for way in (each, each.split_to_fill(problem)))
-    return list(sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED])
+    return sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED]
 
 
 class _Operand:
@@ -137,7 +148,7 @@ class _Operand:
         tile, (height, width) = self.tiles[side], self.x.cell
         for (i, k), fetched in zip(self.cells, vectors, strict=True):
             vector = cj.cast(fetched, tile.dtype)
-            if self.x.turned:
+            if height > 1:
                 cj.vectorized(tile, height)[k, i] = vector
             else:
                 for lane, value in enumerate(vector):
@@ -159,7 +170,7 @@ def _multiply(
     sum_type: cj.DType,
 ) -> None:
     *outer, down, across = [int(at) for at in unravel(cj.u32(cj.CUBE_POS_X), [cj.u32(n) for n in tiles])]
-    batch, is_split = tuple(outer), out.vectors.ndim > a.vectors.ndim
+    batch, is_split = tuple(outer), tiling.splits > 1
     left = _Operand(a, batch, down, tiling.m, tiling.depth, sum_type)
     right = _Operand(b, batch, across, tiling.n, tiling.depth, sum_type)
 

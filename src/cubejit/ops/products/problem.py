@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import cubejit as cj
+from cubejit.ops.choosing import Way
 from cubejit.ops.parts.epilogues import Epilogue
 
 
@@ -52,23 +52,4 @@ class Problem:
         return self.out.device.target
 
 
-class Candidate(Protocol):
-    """One way to compute a product: a frozen dataclass, whose repr names it in the tuner's records.
-
-    It is right for every problem that its path `can_run`, whatever the sizes.
-    """
-
-    def run(self, problem: Problem) -> None: ...
-
-
-class Path(Protocol):
-    """A module of this package."""
-
-    def can_run(self, problem: Problem) -> bool:
-        """Whether the types and the target allow it."""
-
-    def suits(self, problem: Problem) -> bool:
-        """Whether it is the path to use, given that none before it in the list was."""
-
-    def candidates(self, problem: Problem) -> list[Candidate]:
-        """The few that are worth timing, the likeliest first."""
+Candidate = Way[Problem]

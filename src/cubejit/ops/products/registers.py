@@ -130,8 +130,9 @@ class Parts:
     def __init__(self, problem: Problem, steps: int, splits: int, taken_bytes: int = 0) -> None:
         # Scratch memory, with what is already taken, is kept to the size of the operands and the result.
         room = sum(packing.unbroadcast(x).nbytes for x in (problem.a, problem.b, problem.out))
-        row_bytes = packing.padded_length(problem.n, problem.sum_type) * problem.sum_type.size
-        most = (room - taken_bytes) // (problem.batches * problem.m * row_bytes)
+        *outer, length = problem.out.shape
+        row_bytes = packing.padded_length(length, problem.sum_type) * problem.sum_type.size
+        most = (room - taken_bytes) // (math.prod(outer) * row_bytes)
         self.steps_each = div_ceil(steps, max(1, min(splits, most)))
         self.count = div_ceil(steps, self.steps_each)
         self._problem = problem
