@@ -30,6 +30,7 @@ bench: .venv/installed-bench
 define install
 $(PYTHON) -m venv $(@D)
 $(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '.$(1)'
+$(@D)/bin/python -m compileall -q src
 @touch $@
 endef
 

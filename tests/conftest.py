@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import os
+from pathlib import Path
 
 import pytest
 
@@ -76,9 +78,10 @@ def hopper(request, monkeypatch):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def private_cache(tmp_path_factory):
+def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CUBEJIT_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("PYTHONPATH", str(Path(cj.__file__).parents[1]), os.pathsep)  # for subprocesses
         patch.delenv("CUBEJIT_DEVICE", raising=False)
         yield
 

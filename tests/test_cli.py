@@ -1,8 +1,6 @@
 import dataclasses
 import subprocess
 import sys
-import tomllib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,9 +16,8 @@ def cubejit(*args, **environment):
 
 
 def test_version_through_python_dash_m():
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     printed = subprocess.check_output([sys.executable, "-m", "cubejit", "--version"], text=True)
-    assert printed == f"cubejit {project['version']}\n"
+    assert printed == f"cubejit {cj.__version__}\n"
 
 
 def test_demo_runs_on_the_best_device():

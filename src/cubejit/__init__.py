@@ -1,5 +1,6 @@
 """Write a kernel once, as a Python function, and run it at hardware speed on GPUs and CPUs."""
 
+import contextvars
 import importlib
 from typing import TYPE_CHECKING
 
@@ -42,13 +43,8 @@ from cubejit.ir.dtypes import (
 )
 from cubejit.lang import atomic, cube, plane
 from cubejit.lang import positions as _positions
-from cubejit.lang.asynchronous import tma
-from cubejit.lang.asynchronous.barriers import Barrier
-from cubejit.lang.asynchronous.copies import commit_copies, copy_async, wait_copies
 from cubejit.lang.asynchronous.maps import TensorMap, shared_for
 from cubejit.lang.builtins import unroll
-from cubejit.lang.clusters import cluster_rank, cluster_size, remote, sync_cluster
-from cubejit.lang.divmod import FastDivmod
 from cubejit.lang.functions import (
     abs,
     acos,
@@ -106,9 +102,6 @@ from cubejit.lang.functions import (
     trailing_zeros,
     trunc,
 )
-from cubejit.lang.layouts import Im2colLayout, PermutedLayout, SwizzledLayout, TiledLayout
-from cubejit.lang.matrices import mma, wgmma
-from cubejit.lang.matrices.fragments import Fragment
 from cubejit.lang.memory import fence, local, shared, streamed, sync_cube, sync_plane
 from cubejit.lang.positions import (
     ABSOLUTE_POS,
@@ -136,7 +129,6 @@ from cubejit.lang.special import allow_next, ptx, set_max_registers, sync_named,
 from cubejit.lang.swizzle import Swizzle
 from cubejit.lang.tensor import Tensor, vectorized
 from cubejit.lang.vectors import dot, magnitude, normalize, vector, vector_sum
-from cubejit.lang.views import View
 from cubejit.runtime import (
     Array,
     Compiled,
@@ -159,6 +151,7 @@ from cubejit.runtime import (
 )
 from cubejit.targets import Target
 
+__version__ = "0.1.0"
 __all__ = [
     "ABSOLUTE_POS",
     "ABSOLUTE_POS_X",
@@ -196,6 +189,7 @@ __all__ = [
     "FastDivmod",
     "Fragment",
     "Im2colLayout",
+    "Im2colReader",
     "Kernel",
     "KernelError",
     "Launch",
@@ -342,8 +336,46 @@ __all__ = [
     "wgmma",
 ]
 
+# What few programs use is loaded on first use, which shortens the way to a first result.
+_LAZY_MODULES = {
+    "ops": "ops",
+    "tma": "lang.asynchronous.tma",
+    "mma": "lang.matrices.mma",
+    "wgmma": "lang.matrices.wgmma",
+}
+_LAZY_NAMES = {
+    "lang.asynchronous.barriers": ("Barrier",),
+    "lang.asynchronous.copies": ("commit_copies", "copy_async", "wait_copies"),
+    "lang.clusters": ("cluster_rank", "cluster_size", "remote", "sync_cluster"),
+    "lang.divmod": ("FastDivmod",),
+    "lang.im2col": ("Im2colReader",),
+    "lang.layouts": ("Im2colLayout", "PermutedLayout", "SwizzledLayout", "TiledLayout"),
+    "lang.matrices.fragments": ("Fragment",),
+    "lang.views": ("View",),
+}
+
+
+def _load(module: str) -> object:
+    # A kernel may be the first to ask, and the module's own code is no part of its trace.
+    return contextvars.Context().run(importlib.import_module, f"cubejit.{module}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__, *_LAZY_MODULES})
+
+
 if TYPE_CHECKING:
     from cubejit import ops as ops
+    from cubejit.lang.asynchronous import tma
+    from cubejit.lang.asynchronous.barriers import Barrier
+    from cubejit.lang.asynchronous.copies import commit_copies, copy_async, wait_copies
+    from cubejit.lang.clusters import cluster_rank, cluster_size, remote, sync_cluster
+    from cubejit.lang.divmod import FastDivmod
+    from cubejit.lang.im2col import Im2colReader
+    from cubejit.lang.layouts import Im2colLayout, PermutedLayout, SwizzledLayout, TiledLayout
+    from cubejit.lang.matrices import mma, wgmma
+    from cubejit.lang.matrices.fragments import Fragment
+    from cubejit.lang.views import View
 
     CUBE_DIM: int
     CUBE_DIM_X: int
@@ -353,8 +385,11 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "ops":  # the library loads on first use
-            return importlib.import_module("cubejit.ops")
+        if name in _LAZY_MODULES:
+            return globals().setdefault(name, _load(_LAZY_MODULES[name]))
+        for module, names in _LAZY_NAMES.items():
+            if name in names:
+                return globals().setdefault(name, getattr(_load(module), name))
         # In a kernel the sizes are Python ints, so they are looked up when it reads them.
         if name in _positions.SIZES:
             return _positions.size_named(name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -18,7 +17,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        typer.echo(f"cubejit {version('cubejit')}")
+        typer.echo(f"cubejit {cj.__version__}")
         raise typer.Exit
 
 

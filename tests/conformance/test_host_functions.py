@@ -1,5 +1,7 @@
 """`cj.host_function`: a replay does what the function would have done."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -102,3 +104,28 @@ def test_mistakes_are_refused():
         cj.host_function(writes="out")(lambda x: x)
     with pytest.raises(cj.LaunchError, match="host_function"):
         cj.new_result(4)
+
+
+def test_an_attribute_beside_a_dataclasss_fields_is_seen():
+    @dataclasses.dataclass
+    class Options:
+        name: str
+
+    @cj.host_function()
+    def depth(x, options):
+        return options.depth
+
+    x, options = np.zeros(4), Options("deep")
+    for options.depth in [1] * REPEATS + [2]:
+        assert depth(x, options) == options.depth
+
+
+@pytest.mark.parametrize("make", [np.array, torch.tensor])
+def test_a_result_may_have_its_axes_in_any_order(device, make):
+    @cj.host_function()
+    def like(x):
+        return cj.new_result((2, 3, 4), x.dtype, order=(2, 0, 1))
+
+    for _ in range(REPEATS):
+        result = np.asarray(like(make(np.zeros(1, np.int8))))
+        assert (result.shape, result.strides) == ((2, 3, 4), (3, 1, 6))

@@ -311,3 +311,35 @@ def test_the_tuner_sees_past_the_hosts_time(gpu):
         return config
 
     assert wait(torch.ones(1, device="cuda")) == 20_000
+
+
+def test_the_tuner_puts_back_a_tensor_that_is_no_argument(gpu):
+    x, total = torch.ones(N, device="cuda"), torch.full((N,), 5.0, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda.synchronize()
+        cj.autotune([64, 256])(lambda x, config: add_to(x, total, config=config))(x)
+        assert total.unique().tolist() == [6]
+
+
+def test_the_tuner_takes_a_host_function_on_host_arrays(gpu):
+    tuned = cj.autotune([1, 2])(lambda x, config: tripled(x))
+    with gpu:
+        assert set(tuned(np.ones(N, np.float32))) == {3}
+
+
+def test_a_slice_of_a_freed_storage_is_refused(gpu):
+    x = torch.ones(2 * N, device="cuda")[N:]
+    x.untyped_storage().resize_(0)
+    with pytest.raises(cj.LaunchError, match="argument x has no memory"):
+        axpy.over(N)(1.0, x, torch.ones(N, device="cuda"))
+
+
+def test_tensors_run_on_their_own_gpu(gpu):
+    if torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+    x, out = torch.ones(2, N, device="cuda:1")
+    for _ in range(3):
+        axpy.over(N)(1.0, x, out)
+    assert out.sum().item() == 4 * N
+    with pytest.raises(cj.LaunchError, match="argument out is on cuda:1, but x is on cuda:0"):
+        axpy.over(N)(1.0, x.to("cuda:0"), out)

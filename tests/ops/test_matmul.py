@@ -146,3 +146,18 @@ def test_tuning_survives_sums_that_cancel_and_an_epilogue_that_jumps():
 def test_errors_show_the_operands(a, b, options, error, text):
     with pytest.raises(error, match=text):
         cj.ops.matmul(a, b, **options)
+
+
+def test_a_refusal_is_cubejits_error_too():
+    for b in (np.ones((3, 2), np.float32), np.ones((2, 2), np.float64)):
+        with pytest.raises(cj.LaunchError):
+            cj.ops.matmul(np.ones((2, 2), np.float32), b)
+
+
+def test_floats_are_not_cut_to_i8s_default_result():
+    a = np.ones((3, 3), np.int8)
+    with pytest.raises(cj.CompileError, match="out_dtype"):
+        cj.ops.matmul(a, a, epilogue=lambda total: total / 2)
+    assert cj.ops.matmul(a, a, epilogue=lambda total: total // 2)[0, 0] == 1
+    assert cj.ops.matmul(a, a, epilogue=lambda total: total / 2, out_dtype=cj.f32)[0, 0] == 1.5
+    assert cj.ops.matmul(a, a, bias=cj.bf16.dtype.type(0.5))[0, 0] == 3.5

@@ -166,3 +166,8 @@ def test_views_stay_inside_the_array():
         x.as_strided((2, 2), (-1, 3), 3)
     with pytest.raises(ValueError, match="copy"):
         x.reshape(2, 3).T.reshape(6)
+
+
+def test_an_arrays_layout_cannot_be_reassigned():
+    with pytest.raises(AttributeError):
+        cj.device("cpu").zeros(4).shape = (2**40,)

@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -164,3 +165,88 @@ def test_long_tuning_shows_progress_on_a_terminal(timed, is_terminal, monkeypatc
     monkeypatch.setattr("sys.stderr.isatty", lambda: is_terminal)
     summer([32, 64])(*ones())
     assert ("tuning total: timing 64" in capsys.readouterr().err) == is_terminal
+
+
+def test_arrays_that_are_no_arguments_are_put_back(device):
+    class Sum:
+        def __init__(self):
+            self.total = np.full(1, 5, np.float32)
+
+        @cj.autotune([32, 64])
+        def add(self, x, config):
+            scratch = np.zeros(1, np.float32)
+            add_up[-(-len(x) // config), config](x, scratch)
+            add_up[1, 1](scratch, self.total)
+
+    summed = Sum()
+    summed.add(np.ones(200, np.float32))
+    assert summed.total == 205
+
+
+def test_every_trial_starts_from_the_callers_values(device):
+    @cj.kernel
+    def append(count, out):
+        out[cj.atomic.add(count, 0, 1)] = 7
+
+    @cj.autotune([2, 4])
+    def fill(count, out, config):
+        append[4 // config, config](count, out)
+
+    count, out = device.zeros(1, cj.i32), device.zeros(4)
+    fill(count, out)
+    assert (count.numpy().tolist(), out.numpy().tolist()) == ([4], [7] * 4)
+
+
+def test_a_small_mistake_beside_large_values_is_an_error(device):
+    @cj.kernel
+    def double(x, out, mistake):
+        out[cj.ABSOLUTE_POS] = 2 * x[cj.ABSOLUTE_POS] + mistake
+
+    def run(x, out, config):
+        double.over(len(x))(x, out, config)
+
+    x = np.arange(4096, dtype=np.float32)
+    with pytest.raises(cj.Error, match="out differs by 1, "):
+        cj.autotune([0, 1])(run)(x, np.zeros_like(x))
+    cj.autotune([0, 1], tolerance=1e-3)(run)(x, np.zeros_like(x))
+    cj.autotune([0, 10**6], tolerance=np.inf)(run)(x, np.zeros_like(x))
+
+
+def test_returned_numbers_are_compared():
+    with pytest.raises(cj.Error, match="the result's numbers"):
+        cj.autotune([100, 200])(lambda x, config: x[:config].sum())(np.ones(200))
+
+
+def test_the_fields_of_a_packed_record_can_be_tuned_on():
+    records = np.zeros(200, [("tag", "u1"), ("x", "f4"), ("total", "f4")])
+    records["x"] = 1
+    summer([32, 64])(records["x"], records["total"][:1])
+    assert records["total"][:2].tolist() == [200, 0]
+
+
+def test_configs_that_are_made_anew_are_tuned_once_and_never_stale(timed):
+    @cj.autotune(lambda x, tag: [lambda: (32, tag), lambda: (64, tag)], key=["x"])
+    def pick(x, tag, config):
+        seen.append(config()[1])
+        return config()[0]
+
+    seen = []
+    assert pick(np.ones(4), 0) == 64
+    timed.clear()
+    seen.clear()
+    assert [pick(np.ones(4), tag) for tag in range(5)] == [64] * 5
+    assert (seen, timed) == ([*range(5)], [])
+
+
+def test_an_edited_function_is_tuned_again(timed):
+    for function in (lambda config: config, lambda config: 96 - config):
+        timed.clear()
+        assert (cj.autotune([32, 64])(function)(), bool(timed)) == (64, True)
+
+
+def test_progress_shows_during_one_long_stage(monkeypatch):
+    shown = threading.Event()
+    terminal = SimpleNamespace(isatty=lambda: True, write=lambda text: shown.set(), flush=lambda: None)
+    monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr("sys.stderr", terminal)
+    assert cj.autotune([1, 2])(lambda config: shown.wait(10) or 1 / 0)()

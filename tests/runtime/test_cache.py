@@ -77,3 +77,22 @@ def test_compiling_for_a_gpu_needs_none_and_runs_nothing():
     assert "__global__" in compiled.source
     assert compiled.binary.startswith(b"\x7fELF")
     assert out[0] == 0
+
+
+def test_a_later_process_finds_the_binary_until_a_global_is_edited(tmp_path):
+    script, cache_folder = tmp_path / "script.py", tmp_path / "cache"
+
+    def run(value, seed):
+        script.write_text(
+            f"import numpy as np, cubejit as cj\nVALUE = {value}\n"
+            "@cj.kernel\n"
+            "def apply(f, out):\n"
+            "    out[0] = f()\n"
+            "apply.over(1)(lambda: VALUE, out := np.ones(1))\n"
+            "print(out[0])\n"
+        )
+        environment = os.environ | {"CUBEJIT_CACHE_DIR": str(cache_folder), "PYTHONHASHSEED": seed}
+        assert float(subprocess.check_output([sys.executable, script], env=environment)) == value
+        return {entry.stat().st_ino for entry in cache_folder.iterdir()}
+
+    assert run(4, "1") == run(4, "2") < run(5, "1")

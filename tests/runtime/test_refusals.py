@@ -199,3 +199,25 @@ def test_clusters():
 def test_an_unfit_option(options):
     with pytest.raises(ValueError, match=r"cluster|max_registers"):
         cj.kernel(scale.function, **options)
+
+
+@pytest.mark.parametrize("start", [0, 2])
+def test_a_tensor_whose_storage_was_freed(start):
+    x = torch.ones(8)[start : start + 4]
+    x.untyped_storage().resize_(0)
+    with pytest.raises(cj.LaunchError, match="argument x has no memory"):
+        scale.over(4)(x, torch.ones(4))
+
+
+def test_a_long_list_is_no_array():
+    with pytest.raises(cj.LaunchError, match=r"argument x has 1,000,000 items.*pass an array"):
+        scale.over(4)([1.0] * 10**6, ones())
+
+
+def test_an_unaligned_array_may_be_updated_in_place_but_not_shifted():
+    x = np.frombuffer(bytearray(21), np.float32, offset=1)
+    x[:] = 1
+    scale.over(5)(x, x[:])
+    assert x.tolist() == [2] * 5
+    with pytest.raises(cj.LaunchError, match="not aligned, and overlaps"):
+        scale.over(4)(x[1:], x[:-1])

@@ -16,7 +16,7 @@ NUMBERS = [0, 1, -1, 2, 7, -7, 63, 2**31, 2**63 - 1, -(2**63)]
 
 def replays_of(function, *samples):
     """Records `function` on each sample of inputs; its results are appended to the list."""
-    replays, results = Replays(), []
+    replays, results = Replays(16), []
 
     def keep(result):
         results.append(result)
@@ -82,7 +82,7 @@ def test_only_ordinary_errors_before_the_launch_are_left_to_python(error, commit
         if value:
             raise error
 
-    tape, replays, given = Tape(), Replays(), (1, 2)
+    tape, replays, given = Tape(), Replays(16), (1, 2)
     held = tape.call(tuple, tape.input(0, ()))
     if committed:
         tape.commit()

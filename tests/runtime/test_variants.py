@@ -17,7 +17,7 @@ import pytest
 import torch
 
 import cubejit as cj
-from cubejit.runtime import kernels, replay
+from cubejit.runtime import kernels
 
 OFFSET = 1
 
@@ -175,6 +175,18 @@ def test_the_current_device_is_seen_by_a_warm_kernel():
     assert cj.device().name == "cpu"
 
 
+def test_the_default_device_follows_the_environment(monkeypatch):
+    @cj.kernel
+    def on_cpu(out):
+        out[0] = cj.target().name == "cpu"
+
+    out = np.zeros(1, np.bool_)
+    for name in ["", "", "", "sim", "cpu", "cpu", "cpu", "sim"]:
+        monkeypatch.setenv("CUBEJIT_DEVICE", name)
+        on_cpu.over(1)(out)
+        assert out[0] == (name != "sim")
+
+
 def test_threads_share_a_cold_kernel(counts):
     axpy = new_axpy()
 
@@ -213,7 +225,6 @@ def test_launches_keep_nothing():
 
 def test_variants_are_bounded(monkeypatch):
     monkeypatch.setattr(kernels, "VARIANTS_KEPT", 2)
-    monkeypatch.setattr(replay, "TAPES_KEPT", 2)
     cpu, loaded = cj.device("cpu"), weakref.WeakSet()
     load = cpu.load
     monkeypatch.setattr(cpu, "load", lambda *args: loaded.add(executable := load(*args)) or executable)
@@ -227,7 +238,7 @@ def test_variants_are_bounded(monkeypatch):
         store.over(1)(out, value)
         assert out[0] == value
     gc.collect()
-    assert len(loaded) <= 4
+    assert len(loaded) <= 6
 
 
 def test_an_array_of_more_than_two_to_the_31_elements():
@@ -239,6 +250,23 @@ def test_an_array_of_more_than_two_to_the_31_elements():
         x = np.zeros(size, np.uint8)  # pages that are never touched take no memory
         mark_last.over(1)(x)
         assert x[-1] == 7
+
+
+def test_positions_past_two_to_the_31_do_not_wrap():
+    @cj.kernel
+    def mark_end(x):
+        i = cj.CUBE_POS * cj.CUBE_DIM + cj.UNIT_POS
+        if i >= len(x) - 2:
+            x[i] += 7
+
+    for size in (1024, 1024, 1024, 2**31 + 1024):
+        x = np.zeros(size, np.uint8)
+        mark_end[size // 1024, 1024](x)
+        assert x[-3:].tolist() == [0, 7, 7]
+
+
+def test_every_public_name_loads():
+    assert all(hasattr(cj, name) for name in dir(cj) if "_DIM" not in name)
 
 
 def test_importing_is_light():

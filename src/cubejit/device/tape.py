@@ -208,9 +208,12 @@ def _binary(
     code: Code, meaning: Callable[[int, int], int], swap: bool = False
 ) -> Callable[[Word, Int], Word]:
     def apply(self: Word, other: Int) -> Word:
-        number, register = (0, other.register) if isinstance(other, Word) else (int(other), IMMEDIATE)
+        if isinstance(other, Word):
+            number, register, given = 0, other.register, other.value
+        else:
+            number, register, given = int(other), IMMEDIATE, other
         operands = (register, self.register) if swap else (self.register, register)
-        value = int(meaning(peek(other), self.value) if swap else meaning(self.value, peek(other)))
+        value = int(meaning(given, self.value) if swap else meaning(self.value, given))
         self.tape.replayable &= -(2**63) <= value < 2**63
         return Word(self.tape, self.tape.once(code, number, *operands), value)
 

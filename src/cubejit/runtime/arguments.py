@@ -120,7 +120,8 @@ class Arguments:
         if kind.__hash__ is None:
             raise LaunchError(
                 f"argument {name} is of type {kind.__name__}, which is no array, number, tuple, list or "
-                "struct and is not hashable; annotate it cj.Const[...] to compile the kernel for its value"
+                "struct and is not hashable; pass np.asarray(x) for its numbers, or annotate it "
+                "cj.Const[...] to compile the kernel for its value"
             )
         return self._constant(name, ref)
 

@@ -6,6 +6,7 @@ import os
 import threading
 from types import ModuleType
 
+from cubejit import frontend
 from cubejit.device.backend import Compiler
 from cubejit.device.device import Device, HostDevice, entered
 from cubejit.device.tape import Tape
@@ -78,4 +79,5 @@ def _backend(name: str) -> ModuleType:
     kind = name.partition(":")[0]
     if kind not in _BACKENDS:
         raise LaunchError(f"there is no device {name!r}; names begin with one of: {', '.join(_BACKENDS)}")
-    return importlib.import_module(f"cubejit.backends.{kind}")
+    with frontend.deep_recursion():  # for its pause of the garbage collector
+        return importlib.import_module(f"cubejit.backends.{kind}")

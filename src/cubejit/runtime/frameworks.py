@@ -34,8 +34,9 @@ def allocator(
         if not hasattr(torch, dtype.host_name):
             raise TypeError(f"PyTorch has no tensors of {dtype}")
         place = torch.device(device.name if device.name.startswith("cuda:") else "cpu")
+        sizes = shape or [()]  # PyTorch parses separate ints sooner than a tuple
         return functools.partial(
-            getattr(torch, name), shape, dtype=getattr(torch, dtype.host_name), device=place
+            getattr(torch, name), *sizes, dtype=getattr(torch, dtype.host_name), device=place
         )
     if kind is CuPyArray:
         return functools.partial(_cupy_array, name, device.dlpack_device[1], shape, dtype.dtype)
@@ -52,6 +53,11 @@ def _own_array(device: Device, shape: tuple[int, ...], dtype: DType, zeroed: boo
     outside = copy_context()
     outside.run(scope.current.set, None)
     return outside.run(device.new, shape, dtype, zeroed)
+
+
+@functools.cache
+def transposer(*axes: int) -> Callable[[Any], Any]:
+    return lambda x: x.permute(axes) if hasattr(x, "permute") else x.transpose(axes)
 
 
 def convert(array: Array, kind: type[Operand], model: Any) -> Any:

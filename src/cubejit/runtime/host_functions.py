@@ -23,10 +23,11 @@ from cubejit.runtime.interpreter import MISSED
 from cubejit.runtime.kernels import hidden_from_torch
 from cubejit.runtime.operands import Operand, OwnArray, find_operand
 from cubejit.runtime.parameters import WIDE_ACCESS
-from cubejit.runtime.replay import TAPES_KEPT, Replays
+from cubejit.runtime.replay import Replays
 from cubejit.runtime.trees import Call, together
 from cubejit.runtime.variants import Variant, holding, watcher
 
+_LAYOUTS_KEPT = 4096
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -54,12 +55,21 @@ def host_function(*, writes: str | Sequence[str] = ()) -> Callable[[_Function], 
     return decorate
 
 
-def new_result(shape: int | Sequence[int], dtype: Any = dtypes.f32) -> Array:
-    """In a host function, an uninitialised array in C order that it can return as its caller's kind."""
+def new_result(shape: int | Sequence[int], dtype: Any = dtypes.f32, order: Sequence[int] = ()) -> Array:
+    """In a host function, an uninitialised array that it can return as its caller's kind.
+
+    `order` lists the axes from the outermost in memory to the innermost. By default that is C order.
+    """
     call = scope.current.get()
     if not isinstance(call, _Scope):
         raise LaunchError("cj.new_result is for a function decorated with cj.host_function")
-    return call.new_result(*dense_layout(shape, dtype))
+    sizes, element = dense_layout(shape, dtype)
+    if order and sorted(order) != list(range(len(sizes))):
+        raise ValueError(f"{tuple(order)} is not an order of the axes of {sizes}")
+    if list(order) == sorted(order):
+        return call.new_result(sizes, element)
+    stored = call.new_result(tuple(sizes[axis] for axis in order), element)
+    return call.transposed(stored, [order.index(axis) for axis in range(len(sizes))])
 
 
 class _Recorded:
@@ -68,9 +78,9 @@ class _Recorded:
             raise TypeError(f"{function.__name__}() has no parameter {unknown.pop()!r} to write")
         self._function = function
         self._writes = writes
-        self._constants = Constants(4 * TAPES_KEPT)
-        self._met: cache.Recent[int, bool] = cache.Recent(4 * TAPES_KEPT)
-        self.replays = Replays()
+        self._constants = Constants(_LAYOUTS_KEPT)
+        self._met: cache.Recent[int, bool] = cache.Recent(_LAYOUTS_KEPT)
+        self.replays = Replays(_LAYOUTS_KEPT)
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tape = Tape()
@@ -153,6 +163,11 @@ class _Scope:
             self._returnable[id(array)] = array, lambda: self._converted(made.ref)
         return array
 
+    def transposed(self, result: Array, axes: list[int]) -> Array:
+        array, stored = result.transpose(axes), self._returnable[id(result)][1]
+        self._returnable[id(array)] = array, lambda: self._tape.call(frameworks.transposer(*axes), stored())
+        return array
+
     def spoil(self) -> None:
         self._tape.replayable = False
 
@@ -181,7 +196,9 @@ class _Scope:
             tape.is_dry = True
             for issue in issues:
                 issue()
-        return self._returned(result)
+        returned = self._returned(result)
+        self._returnable.clear()  # or a cycle would keep the arrays until the next collection
+        return returned
 
     def _returned(self, result: Any) -> Ref:
         if type(result) is tuple:

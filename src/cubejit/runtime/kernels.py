@@ -71,7 +71,7 @@ class Kernel:
         self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
         self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
         self._compiling = threading.RLock()
-        self._replays = Replays()
+        self._replays = Replays(2 * VARIANTS_KEPT)
         self._has_run = False
 
     def over(self, shape: int | Sequence[int], *more: int) -> Launch:

@@ -14,25 +14,27 @@ from cubejit.device.memory import address_of
 from cubejit.device.tape import Code, Ref, Tape
 from cubejit.runtime import interpreter
 
-TAPES_KEPT = 512
 _SPARE_STEPS = 1024  # for the longer tapes that may join the first
+_MEANING = [name for name in interpreter.STEP.names or () if name != "otherwise"]
 
 
 class _Branch:
     def __init__(self, tape: Tape) -> None:
-        self.steps = tape.steps
-        self.encoded = np.array(
-            [(step.number, 0, step.code, *step[2:]) for step in self.steps], interpreter.STEP
+        self.steps = np.array(
+            [(step.number, 0, step.code, *step[2:]) for step in tape.steps], interpreter.STEP
         )
         self.kept = tape.kept
-        self.otherwise: dict[int, _Branch] = {}
+        self.forks: dict[tuple[int, int], _Branch] = {}  # by a guard's place, and the number that it expects
 
 
 class Replays:
-    def __init__(self) -> None:
+    """Past `limit` tapes, it starts anew."""
+
+    def __init__(self, limit: int) -> None:
         # Takes a tape's inputs and gives its result, or else MISSED, and then nothing has run.
         self.run: Callable[..., Any] = _never
         self._root: _Branch | None = None
+        self._limit = limit
         self._count = self._capacity = 0
         self._lock = threading.RLock()
 
@@ -42,29 +44,27 @@ class Replays:
         tape.add(Code.END, 0, (result or tape.constant(None)).register)
         new = _Branch(tape)
         with self._lock:
-            if self._root is None or self._count >= TAPES_KEPT or len(new.steps) >= self._capacity:
-                # A replay in progress holds its function, and so the old tree.
-                self._root, self._count, self._capacity = (
-                    new,
-                    1,
-                    max(self._capacity, _SPARE_STEPS + len(new.steps)),
-                )
-                self.run = interpreter.bind(address_of(new.encoded), self._capacity, new)
-            else:
+            if self._root and self._count < self._limit and len(new.steps) < self._capacity:
                 self._count += _graft(self._root, new)
+            else:  # a replay in progress holds its function, and so the old tree
+                self._root, self._count = new, 1
+                self._capacity = max(self._capacity, _SPARE_STEPS + len(new.steps))
+                self.run = interpreter.bind(address_of(new.steps), self._capacity, new)
 
 
 def _graft(branch: _Branch, new: _Branch) -> bool:
-    for place, step in enumerate(new.steps):
-        while branch.steps[place] != step:
-            if branch.steps[place]._replace(number=step.number) != step or step.code is not Code.GUARD:
-                return False  # something unguarded chose the path; such launches stay in Python
-            if place not in branch.otherwise:
-                branch.otherwise[place] = new
-                branch.encoded["otherwise"][place] = address_of(new.encoded[place:])
-                return True
-            branch = branch.otherwise[place]
-    return False
+    common = min(len(branch.steps), len(new.steps))
+    differs = branch.steps[_MEANING][:common] != new.steps[_MEANING][:common]
+    place = int(differs.argmax())
+    old, step = branch.steps[place], new.steps[place]
+    if not (differs[place] and old["code"] == step["code"] == Code.GUARD and old["a"] == step["a"]):
+        return False  # it is there already, or something unguarded chose the path and such launches stay slow
+    fork = branch.forks.setdefault((place, int(step["number"])), new)
+    if fork is not new:
+        return _graft(fork, new)
+    step["otherwise"] = old["otherwise"]
+    old["otherwise"] = address_of(new.steps[place:])
+    return True
 
 
 def _never(*inputs: Any) -> object:

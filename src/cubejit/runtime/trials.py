@@ -178,7 +178,7 @@ def _differences(first: dict[str, Array], second: dict[str, Array], tolerance: f
             found = a.device.empty((2, min(a.size, _UNITS_PER_PROCESSOR * a.device.target.processors)), wide)
             _measure.over(found.shape[1])(a, b, float(of_each), found)
             gap, peak = found.numpy().max(axis=1).tolist()
-            if not a.dtype.is_float and gap and tolerance != math.inf:
+            if gap and not a.dtype.is_float:
                 yield f"{name} differs"
             elif a.dtype.is_float and gap > of_peak * peak:
                 yield (

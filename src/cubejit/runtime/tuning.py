@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import math
 import operator
 import os
 import re
@@ -96,7 +97,7 @@ class _Tuner:
             )
         self._choices: cache.Recent[bytes, int] = cache.Recent(_CHOICES_KEPT)
         self._tuning = threading.RLock()
-        self.replays = Replays()
+        self.replays = Replays(_CHOICES_KEPT)
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tape = Tape()
@@ -180,7 +181,8 @@ class _Tuner:
             winner = min(usable)
             try:
                 if len(usable) > 1:
-                    trial.check([*usable.values()], self._tolerance, show)
+                    if self._tolerance != math.inf:
+                        trial.check([*usable.values()], self._tolerance, show)
                     if not device.target.name.startswith("sim"):  # its times say nothing
                         winner = trial.race(usable, show)
             finally:
