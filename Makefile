@@ -21,6 +21,7 @@ lint: .venv/installed
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/cpu_kernels.py
 	$(BIN)/python benchmarks/cpu_matmul.py
+	$(BIN)/python benchmarks/cpu_conv.py
 	$(BIN)/python benchmarks/math_functions.py
 	$(BIN)/python benchmarks/launch.py cpu
 	$(BIN)/python benchmarks/operations.py --device cpu

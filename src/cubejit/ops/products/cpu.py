@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import cubejit as cj
 from cubejit.ops.products import cpu_kernels as kernels
+from cubejit.ops.products.cpu_kernels import TILE_ROWS
 from cubejit.ops.products.problem import Candidate, Problem
 from cubejit.ops.products.registers import Parts, div_ceil, is_turned
 
-_ROWS = 6  # of a tile, which with 2 or 4 registers across leaves a few free
 _UNROLLED_DEPTH = 8
 _LONG_ROW = 256
 _LEAST_PART = 1 << 18  # products, for a cube that has a part of k
@@ -23,14 +23,14 @@ def _lanes(problem: Problem) -> int:
     return problem.target.vector_bytes // problem.sum_type.size
 
 
-def _tile_width(problem: Problem, columns: int) -> int:
+def tile_width(target: cj.Target, dtype: cj.DType, columns: int) -> int:
     """In units: whole registers, and no more of them than the columns need."""
-    widest = problem.target.vector_registers // 8 * _lanes(problem)
+    widest = target.vector_registers // 8 * target.vector_bytes // dtype.size
     width = min(widest, 1 << (columns - 1).bit_length())
     return width // 2 if width == widest and -columns % width >= width // 2 and columns < 3 * width else width
 
 
-def _evenly(length: int, most: int) -> int:
+def evenly(length: int, most: int) -> int:
     """The size of the fewest equal pieces that cover a length."""
     return div_ceil(length, div_ceil(length, most))
 
@@ -76,8 +76,8 @@ class Direct:
             cubes = div_ceil(m, tile[0]) * div_ceil(across, tile[1]) * problem.batches
             return div_ceil(cubes, target.processors) * (max(math.prod(tile), 8) + tile[0] / 2 + 2 * tile[1])
 
-        widths = {_evenly(across, columns) for columns in range(1, most + 1)}
-        tiles = ((_evenly(m, min(2 * _ROWS, spare // columns - 1)), columns) for columns in sorted(widths))
+        widths = {evenly(across, columns) for columns in range(1, most + 1)}
+        tiles = ((evenly(m, min(2 * TILE_ROWS, spare // columns - 1)), columns) for columns in sorted(widths))
         rows, columns = min(tiles, key=cycles)
         _launch(kernels.direct, problem, self.turned, units, (rows, columns), (rows, columns * units))
 
@@ -88,9 +88,9 @@ class Sweeps:
 
     def run(self, problem: Problem) -> None:
         m, n = _oriented(problem, self.turned)
-        rows = _evenly(m, 2 * _ROWS)
-        units = _tile_width(problem, n) if rows <= 2 else _lanes(problem)
-        columns = units * _evenly(div_ceil(n, units), kernels.SWEEP_COLUMNS // units)
+        rows = evenly(m, 2 * TILE_ROWS)
+        units = tile_width(problem.target, problem.sum_type, n) if rows <= 2 else _lanes(problem)
+        columns = units * evenly(div_ceil(n, units), kernels.SWEEP_COLUMNS // units)
         _launch(kernels.sweeps, problem, self.turned, units, (rows, 1), (rows, columns))
 
 
@@ -101,8 +101,8 @@ class Dots:
         room = max(
             1, target.vector_registers * target.vector_bytes // (2 * target.plane_dim * problem.sum_type.size)
         )
-        few = _evenly(min(problem.m, problem.n), math.isqrt(2 * room))
-        many = _evenly(max(problem.m, problem.n), min(4, max(1, room // few)))
+        few = evenly(min(problem.m, problem.n), math.isqrt(2 * room))
+        many = evenly(max(problem.m, problem.n), min(4, max(1, room // few)))
         tile = (few, many) if problem.m < problem.n else (many, few)
         _launch(kernels.dots, problem, False, target.plane_dim, tile, tile)
 
@@ -113,18 +113,25 @@ class Blocked:
 
     def run(self, problem: Problem) -> None:
         m, n = _oriented(problem, self.turned)
-        units, cores = _tile_width(problem, n), problem.target.processors
-        tiles, panels = div_ceil(m, _ROWS), div_ceil(n, units)
+        units, cores = tile_width(problem.target, problem.sum_type, n), problem.target.processors
+        tiles, panels = div_ceil(m, TILE_ROWS), div_ceil(n, units)
 
         def cycles(block: tuple[int, int]) -> float:
             """Of the busiest core, for a step along k. Copying a row or a panel costs as much as using it."""
             cubes = div_ceil(tiles, block[0]) * div_ceil(panels, block[1]) * problem.batches
             return div_ceil(cubes, cores) * (block[0] + 2) * (block[1] + 0.3)
 
-        heights = {_evenly(tiles, most) for most in range(1, kernels.BLOCK_ROWS // _ROWS + 1)}
-        breadths = {_evenly(panels, most) for most in range(1, kernels.BLOCK_PANELS + 1)}
+        heights = {evenly(tiles, most) for most in range(1, kernels.BLOCK_ROWS // TILE_ROWS + 1)}
+        breadths = {evenly(panels, most) for most in range(1, kernels.BLOCK_PANELS + 1)}
         height, breadth = min(((h, b) for h in sorted(heights) for b in sorted(breadths)), key=cycles)
-        _launch(kernels.blocked, problem, self.turned, units, (_ROWS, 1), (height * _ROWS, breadth * units))
+        _launch(
+            kernels.blocked,
+            problem,
+            self.turned,
+            units,
+            (TILE_ROWS, 1),
+            (height * TILE_ROWS, breadth * units),
+        )
 
 
 def can_run(problem: Problem) -> bool:
@@ -139,7 +146,7 @@ def candidates(problem: Problem) -> list[Candidate]:
     m, n, k = problem.m, problem.n, problem.k
     found: list[Candidate] = []
     along_k = (m == 1 or not is_turned(problem.a)) and (n == 1 or is_turned(problem.b))
-    if k >= 64 and along_k and min(m, n) <= 2 * _ROWS:
+    if k >= 64 and along_k and min(m, n) <= 2 * TILE_ROWS:
         found.append(Dots())
     if n < _lanes(problem) < m:  # the rows fill the lanes better
         found += _across(problem, turned=True)
@@ -154,10 +161,10 @@ def _across(problem: Problem, turned: bool) -> list[Candidate]:
     is_shallow = problem.k <= _UNROLLED_DEPTH
     is_near = is_shallow or problem.k * n * b.dtype.size <= _NEAR_BYTES
     found: list[Candidate] = []
-    if m <= 2 * _ROWS and not is_near and n >= _LONG_ROW and not is_turned(b):
+    if m <= 2 * TILE_ROWS and not is_near and n >= _LONG_ROW and not is_turned(b):
         found.append(Sweeps(turned))
-    elif m <= 2 * _ROWS or is_near:
+    elif m <= 2 * TILE_ROWS or is_near:
         found.append(Direct(turned))
-    if m > _ROWS and not is_shallow:
+    if m > TILE_ROWS and not is_shallow:
         found.append(Blocked(turned))
     return found

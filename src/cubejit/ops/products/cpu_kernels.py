@@ -1,11 +1,14 @@
 """Products on a CPU. A cube's units are the lanes of a few vector registers, and one core runs the cube."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
+
+TILE_ROWS = 6  # with 2 or 4 registers across, a few stay free
 
 # The most that `blocked` keeps in a core's second-level cache: so many rows and panels, and a depth in bytes.
 BLOCK_ROWS, BLOCK_PANELS, BLOCK_DEPTH_BYTES = 192, 8, 1024
@@ -133,9 +136,8 @@ def dots(job: Job, layout: cj.Const[Layout]) -> None:
 def blocked(job: Job, layout: cj.Const[Layout]) -> None:
     """Copies a block of `a` and one panel of `b` at a time to where the caches hold them, converted."""
     own, unit, width = _Share(job, layout), cj.UNIT_POS, cj.CUBE_DIM
-    dtype = (
-        cj.f64 if layout.sum_type is cj.f64 else cj.f32
-    )  # over one block's depth, i8 sums are exact in f32
+    # Over one block's depth, sums of i8 are exact in f32.
+    dtype = cj.f64 if layout.sum_type is cj.f64 else cj.f32
     deepest = BLOCK_DEPTH_BYTES // dtype.size
     by_rows = cj.is_const(own.a.stride(1)) or not cj.is_const(own.a.stride(0))
     # The padding spreads the rows over the cache's sets.
@@ -157,20 +159,25 @@ def blocked(job: Job, layout: cj.Const[Layout]) -> None:
             j = left + p * width + unit
             for k in range(depth):
                 panel[k, unit] = cj.cast(own.b[start + k].read_checked(j), dtype)
-            for i in range(0, height, layout.rows):
-                rows = [min(i + r, height - 1) for r in range(layout.rows)]
-                sums = [dtype(0)] * layout.rows
-                for k in range(depth):
-                    sums[:] = [
-                        cj.fma(block[row, k], panel[k, unit], total)
-                        for row, total in zip(rows, sums, strict=True)
-                    ]
-                for r, total in enumerate(sums):
-                    earlier = layout.sum_type(0) if start == own.first else totals[p, i + r, unit]
-                    totals[p, i + r, unit] = earlier + cj.cast(total, layout.sum_type)
+            add_products(totals[p], height, lambda i: block[i], panel[:depth], start == own.first)
     for i in range(height):
         for p in range(cj.div_ceil(breadth, width)):
             own.store(totals[p, i, unit], top + i, left + p * width + unit)
+
+
+@cj.func
+def add_products(totals: Any, height: Any, row: Callable[[Any], Any], panel: Any, is_first: Any) -> None:
+    """`totals[i] += row(i) @ panel`, in the unit's own column. `totals` has whole tiles of rows."""
+    for top in range(0, height, TILE_ROWS):
+        rows = [row(min(top + r, height - 1)) for r in range(TILE_ROWS)]
+        sums = [panel.dtype(0)] * TILE_ROWS
+        for k in range(len(panel)):
+            sums[:] = [
+                cj.fma(at[k], panel[k, cj.UNIT_POS], total) for at, total in zip(rows, sums, strict=True)
+            ]
+        for r, total in enumerate(sums):
+            earlier = totals.dtype(0) if is_first else totals[top + r, cj.UNIT_POS]
+            totals[top + r, cj.UNIT_POS] = earlier + cj.cast(total, totals.dtype)
 
 
 @cj.func
