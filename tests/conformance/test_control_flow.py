@@ -428,7 +428,9 @@ def test_a_bare_except_does_not_catch_terminate(device):
     assert out.tolist() == [0, 5]
 
 
-@pytest.mark.parametrize("limits", [(2**63 - 2, 2**63 - 1, 5), (-(2**63) + 1, -(2**63), -5)])
+@pytest.mark.parametrize(
+    "limits", [(2**63 - 2, 2**63 - 1, 5), (-(2**63) + 1, -(2**63), -5), (0, np.uint64(2**63), 1)]
+)
 def test_a_run_time_counter_that_would_wrap_is_an_error(device, limits):
     @cj.kernel
     def kernel(out, start, stop, step):

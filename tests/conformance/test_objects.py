@@ -313,3 +313,19 @@ def test_a_list_index_out_of_range_is_reported(device):
 
     with pytest.raises(cj.BoundsError, match="Index 3 is out of range for 3 items"):
         look.over(4)(np.zeros(4, np.int32))
+
+
+@pytest.mark.parametrize("count", [0, 3000])
+def test_a_scalar_broadcasts_where_it_joins_a_vector(device, count):
+    @cj.kernel
+    def kernel(x, out, count):
+        total, other = 1, 1
+        for k in range(count):
+            total += x[k]
+            other = cj.max(other, x[k])
+        total[0] = -1
+        out[0], out[1] = total, other if count else 7
+
+    x, out = np.tile(np.float16([1, 2, 3, 0]), 3000), np.zeros(8, np.float32)
+    kernel.over(1)(cj.vectorized(x, 4), cj.vectorized(out, 4), count)
+    assert out.tolist() == [-1, 1 + 2 * count, 1 + 3 * count, 1, *([1, 2, 3, 1] if count else [7] * 4)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 import re
@@ -51,9 +52,14 @@ class Slot:
     dtype: DType
     sources: Sequence[Any]
 
-    @property
+    @functools.cached_property
     def lanes(self) -> int:
         return primitives.lanes_of(*self.sources)
+
+    def value_on(self, k: int) -> Value:
+        """What the k-th path gives it."""
+        value: Value = primitives.coerce(self.sources[k], self.dtype).value
+        return value if value.lanes == self.lanes else primitives.pack([value] * self.lanes)
 
 
 @dataclass(eq=False)
@@ -62,6 +68,10 @@ class Copy:
 
     sources: Sequence[Any]
     parts: list[Plan]
+
+    @property
+    def model(self) -> Any:
+        return _model_of(self.sources)
 
 
 @dataclass(eq=False)
@@ -86,23 +96,26 @@ class Join:
             if any(key in path.new and not alike(held, path.new[key][1]) for path in paths[1:])
         }
         self.plans: dict[Place, Plan] = {}
-        forced: dict[int, set[int]] = defaultdict(set)
-        for key, k in varying:
-            forced[key].add(k)
+        forced: dict[int, dict[int, DType]] = defaultdict(dict)
+        for (key, k), dtype in varying.items():
+            forced[key][k] = dtype
         touched = set(forced).union(*(path.changed for path in paths))
         for key, (thing, before) in self.snapshot.contents.items():
             if key in touched or (self.unsettled and isinstance(thing, CellType)):
-                rows = [path.parts(thing) for path in paths]
-                for k in (
-                    range(len(before)) if self.unsettled else sorted(forced[key] | _differing(before, rows))
-                ):
-                    values = [row[k] for row in rows]
-                    plan = self._plan_slot(thing, k, values, names.get(key), varying.get((key, k)))
-                    if not (isinstance(plan, Keep) and plan.value is before[k]):
-                        self.plans[key, k] = plan
+                self._plan_object(thing, before, names.get(key), forced[key])
         self.result = self._plan([path.result for path in paths], "The result")
         self.nodes = list(dict.fromkeys(_nodes([self.result, *self.plans.values()])))
         self.slots = [node for node in self.nodes if isinstance(node, Slot)]
+
+    def _plan_object(
+        self, thing: Any, before: list[Any], name: str | None, varying: dict[int, DType]
+    ) -> None:
+        rows = [path.parts(thing) for path in self.paths]
+        in_doubt = range(len(before)) if self.unsettled else sorted(_differing(before, rows).union(varying))
+        for k in in_doubt:
+            plan = self._plan_slot(thing, k, [row[k] for row in rows], name, varying.get(k))
+            if not (isinstance(plan, Keep) and plan.value is before[k]):
+                self.plans[id(thing), k] = plan
 
     def _plan_slot(
         self, thing: Any, k: int, values: Sequence[Any], name: str | None, varying: DType | None
@@ -134,10 +147,15 @@ class Join:
 
     def _parts_of_each(self, values: Sequence[Any], what: str) -> list[list[Any]]:
         rows: list[list[Any]] = []
+        model = _model_of(values)
         for path, value in zip(self.paths, values, strict=True):
+            if isinstance(model, Vector) and is_number(value):
+                # A scalar stands for all the lanes.
+                rows.append(path.parts(value) if isinstance(value, Vector) else [value])
+                continue
             if objects.has_slots(value) or objects.is_record(value):
                 rows.append(path.parts(value))
-                if objects.outline(value) == objects.outline(values[0]) and len(rows[-1]) == len(rows[0]):
+                if objects.outline(value) == objects.outline(model) and len(rows[-1]) == len(rows[0]):
                     continue
             other = next((v for v in (value, *values) if v is not values[0]), value)
             first, second = primitives.describe(values[0]), primitives.describe(other)
@@ -168,7 +186,7 @@ class Join:
         """Makes the end of the k-th path carry its value for every slot."""
         path, region = self.paths[k], Region()
         with current().inside(region):
-            path.end.args = [primitives.coerce(slot.sources[k], slot.dtype).value for slot in self.slots]
+            path.end.args = [slot.value_on(k) for slot in self.slots]
         at = next(at for at in reversed(range(len(path.region.ops))) if path.region.ops[at] is path.end)
         path.region.ops[at:at] = region.ops
 
@@ -178,12 +196,12 @@ class Join:
     def install(self, values: Sequence[Value]) -> Any:
         """Makes the Python state the joined one, with these values in the slots, and gives the result."""
         made: dict[Plan, Any] = {
-            slot: (Lanes if isinstance(slot.sources[0], Lanes) else Scalar)(value, slot.dtype)
+            slot: (Lanes if Lanes in map(type, slot.sources) else Scalar)(value, slot.dtype)
             for slot, value in zip(self.slots, values, strict=True)
         }
         for node in self.nodes:
             if isinstance(node, Copy):
-                made[node] = objects.rebuilt(node.sources[0], [made[part] for part in node.parts])
+                made[node] = objects.rebuilt(node.model, [made[part] for part in node.parts])
             elif isinstance(node, Keep):
                 made[node] = node.value
         current().joined |= {id(thing): thing for node, thing in made.items() if not isinstance(node, Keep)}
@@ -196,8 +214,13 @@ class Join:
 
     def _pin_aliases(self, made: dict[Copy, Any]) -> None:
         """A copy may change only if nothing else still refers to what it stands for."""
-        copies = [copy for copy in made if objects.has_slots(copy.sources[0])]
-        uses = Counter((k, id(source)) for copy in copies for k, source in enumerate(copy.sources))
+        copies = [copy for copy in made if objects.has_slots(copy.model)]
+        uses = Counter(
+            (k, id(source))
+            for copy in copies
+            for k, source in enumerate(copy.sources)
+            if objects.has_slots(source)
+        )
         live = _live_objects() if any(key in self.snapshot.known for _, key in uses) else {}
         trace = current()
         for copy in copies:
@@ -206,6 +229,11 @@ class Join:
                 trace.pins += [
                     Pin(thing, objects.parts(thing), trace.line) for thing in (made[copy], *aliases)
                 ]
+
+
+def _model_of(values: Sequence[Any]) -> Any:
+    """The one whose form the others must have: a vector, if there is one."""
+    return next((value for value in values if isinstance(value, Vector)), values[0])
 
 
 def _differing(before: list[Any], rows: list[list[Any]]) -> set[int]:

@@ -176,7 +176,7 @@ def has_own_state(thing: Any) -> bool:
     return not is_frozen(kind.__module__) or kind.__name__ in _HOLDERS or is_struct(thing)
 
 
-_HOLDERS = ("Namespace", "UserDict", "UserList", "ChainMap", "Counted")
+_HOLDERS = ("Namespace", "UserDict", "UserList", "ChainMap", "Counted")  # they hold the user's objects
 _WRAPPERS = (functools.partial, property, staticmethod, classmethod, BuiltinMethodType, MethodWrapperType)
 
 

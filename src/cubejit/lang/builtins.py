@@ -24,14 +24,8 @@ from cubejit.lang.arithmetic import compute
 overloads(int)(lambda x: cast(x, index))
 overloads(float)(lambda x: cast(x, real))
 overloads(bool)(lambda x: cast(x, bool_))
-overloads(operator.index)(lambda x: as_index(x))
+overloads(operator.index)(as_index)
 overloads(operator.not_)(lambda x: conditions.not_(truth(x)))
-stands_in_for(any)(
-    lambda items: conditions.each_until(items, True) if _is_unrolled(items) else _any(items, True)
-)
-stands_in_for(all)(
-    lambda items: conditions.each_until(items, False) if _is_unrolled(items) else _any(items, False)
-)
 
 
 def unroll(items: Iterable[Any]) -> Iterator[Any]:
@@ -44,8 +38,16 @@ def _is_unrolled(items: Any) -> bool:
     return isinstance(items, range) or as_counted(items) is None
 
 
+def _until(stop: bool, items: Any) -> Any:
+    return (conditions.each_until if _is_unrolled(items) else _search)(items, stop)
+
+
+stands_in_for(any)(functools.partial(_until, True))
+stands_in_for(all)(functools.partial(_until, False))
+
+
 @func
-def _any(items: Any, stop: bool) -> Any:
+def _search(items: Any, stop: bool) -> Any:
     for item in items:
         if bool(item) == stop:
             return stop
@@ -56,6 +58,13 @@ def _any(items: Any, stop: bool) -> Any:
 def _range(*limits: Any) -> range | Counted:
     if is_const(limits):
         return range(*limits)
+    for limit in limits:
+        if isinstance(limit, Scalar) and limit.dtype is u64:
+            messages.check(
+                truth(limit <= index.limits[1]),
+                KernelError,
+                f"A range to {limit} passes the limits of 64 bits.",
+            )
     start, stop, step, *_ = (*map(as_index, (0, *limits) if len(limits) == 1 else limits), 1)
     messages.check(truth(step != 0), KernelError, "The step of a range must not be zero.")
     return Counted(start, stop, step)

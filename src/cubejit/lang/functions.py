@@ -130,25 +130,24 @@ def radians(x: Any) -> Any:
     return compute(lambda x: x * (math.pi / 180), float_type(x), x)
 
 
-def _extreme(code: Opcode, on_bools: Opcode, a: Any, b: Any) -> Any:
-    dtype = common_type(a, b)
-    return lanewise(on_bools if dtype is bool_ else code, dtype, a, b)
+def _extreme(code: Opcode, on_bools: Opcode, *numbers: Any) -> Any:
+    def of_two(a: Any, b: Any) -> Any:
+        dtype = common_type(a, b)
+        return lanewise(on_bools if dtype is bool_ else code, dtype, a, b)
+
+    return functools.reduce(of_two, numbers)
 
 
 @foldable
 def min(a: Any, b: Any, *more: Any) -> Any:
     """The least, or NaN if any is NaN."""
-    return functools.reduce(
-        functools.partial(_extreme, ops.MIN, ops.AND), more, _extreme(ops.MIN, ops.AND, a, b)
-    )
+    return _extreme(ops.MIN, ops.AND, a, b, *more)
 
 
 @foldable
 def max(a: Any, b: Any, *more: Any) -> Any:
     """The greatest, or NaN if any is NaN."""
-    return functools.reduce(
-        functools.partial(_extreme, ops.MAX, ops.OR), more, _extreme(ops.MAX, ops.OR, a, b)
-    )
+    return _extreme(ops.MAX, ops.OR, a, b, *more)
 
 
 @foldable
@@ -324,7 +323,7 @@ def _reinterpret(x: Any, dtype: DType) -> Any:
         raise CompileError(f"The bits of {primitives.describe(x)} cannot be read as {dtype}.")
     if source.size == dtype.size:
         return x if source is dtype else apply(ops.BITCAST, x, dtype=dtype)
-    old = [_reinterpret(lane, unsigned(source)) for lane in (x if isinstance(x, Vector) else [x])]
+    old = [_reinterpret(lane, unsigned(source)) for lane in _lanes(x)]
     word = UNSIGNED[dtype.size]
     if source.size > dtype.size:
         new = [word(lane >> shift) for lane in old for shift in range(0, source.bits, dtype.bits)]
