@@ -73,7 +73,11 @@ def test_the_fastest_wins_once_for_each_bucket(timed):
     assert total(*ones(), config=32) == 32
 
 
-@pytest.mark.parametrize("key", [lambda x, out, note: note > 4, ["note"]], ids=["function", "names"])
+@pytest.mark.parametrize(
+    "key",
+    [lambda x, out, note: note > 4, lambda x, out, note: [note > 4], ["note"]],
+    ids=["function", "unhashable", "names"],
+)
 def test_a_key_says_what_matters(timed, key):
     total = summer([32, 64], key=key)
     for size, note, is_tuned in [(10, 3, True), (900, 4, False), (10, 5, True), (10, 3, False)]:

@@ -61,6 +61,10 @@ class Arguments:
         self.key.append(("counts", self.arrays[-1].key))
 
     @property
+    def operands(self) -> list[Operand]:
+        return [array.operand for array in self.arrays]
+
+    @property
     def real(self) -> DType:
         types = [array.operand.dtype for array in self.arrays] + [number.dtype for number in self.numbers]
         return dtypes.f64 if dtypes.f64 in types else dtypes.f32
@@ -68,10 +72,9 @@ class Arguments:
     def declare(self) -> list[Buffer | Parameter]:
         """New parameters, in the order of `words`."""
         real = self.real
-        declared = [array.declare() for array in self.arrays] + [
-            number.declare(real) for number in self.numbers
-        ]
-        return [parameter for group in declared for parameter in group]
+        groups = [array.declare() for array in self.arrays]
+        groups += [number.declare(real) for number in self.numbers]
+        return [parameter for group in groups for parameter in group]
 
     def words(self, addresses: Sequence[Int]) -> list[Int]:
         """With the arrays at these addresses."""

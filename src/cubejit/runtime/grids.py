@@ -67,12 +67,8 @@ def read_cubes(index: Ref) -> Grid:
         (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
         counts = index.tape.call(_host_counts, array.address, array.size, step)
     sizes = _axes("cube_count", counts)
-    return Grid(
-        Cubes((x, y, z), _is_small([*sizes, x * y * z]), len(sizes)),
-        [*sizes, 1, 1][:3],
-        None,
-        array is not None,
-    )
+    form = Cubes((x, y, z), _is_small([*sizes, x * y * z]), len(sizes))
+    return Grid(form, [*sizes, 1, 1][:3], is_from_memory=array is not None)
 
 
 def _host_counts(address: int, size: int, step: int) -> tuple[int, ...]:
@@ -88,13 +84,8 @@ def _axes(what: str, ref: Ref) -> list[Int]:
 
 def _sizes(what: str, ref: Ref) -> list[Int]:
     kind = ref.pin_type()
-    items = (
-        ref.tape.call(tuple, ref).items()
-        if kind is list
-        else ref.items()
-        if issubclass(kind, tuple)
-        else [ref]
-    )
+    listed = ref.tape.call(tuple, ref) if kind is list else ref
+    items = listed.items() if isinstance(listed.value, tuple) else [ref]
     try:
         sizes: list[Int] = [item.integer() for item in items]
     except TypeError:

@@ -173,7 +173,7 @@ class _Scope:
 
     def sees(self, tape: Tape, variant: Variant, grid: Grid, arguments: Arguments) -> bool:
         addresses = []
-        for operand in (array.operand for array in arguments.arrays):
+        for operand in arguments.operands:
             base = self._bases.get(operand.ref.value.memory) if isinstance(operand, OwnArray) else None
             self._tape.replayable &= base is not None
             addresses.append(0 if base is None else base + (peek(operand.address) - peek(base)))

@@ -108,7 +108,7 @@ class Kernel:
         tape = Tape()
         alarm.record_poll(tape)
         grid, arguments = self._read(tape, *call)
-        operands = [array.operand for array in arguments.arrays]
+        operands = arguments.operands
         device = dispatch.choose_device(tape, operands)
         if not grid.is_empty():
             with self._compiling:
@@ -126,7 +126,7 @@ class Kernel:
 
     def _variant(self, device: Device, grid: Grid, arguments: Arguments) -> Variant:
         key = (device, grid.form, *arguments.key)
-        operands = [array.operand for array in arguments.arrays]
+        operands = arguments.operands
         program, written = None, self._written.get(key)
         if written is None:
             program = self._trace(device.target, grid, arguments)
@@ -171,7 +171,7 @@ class Kernel:
 
         tape = Tape()
         grid, arguments = self._read(tape, *call)
-        operands = [array.operand for array in arguments.arrays]
+        operands = arguments.operands
         compiler = catalog.compiler_for(target or dispatch.choose_device(tape, operands))
         with self._compiling:
             program = self._trace(compiler.target, grid, arguments)

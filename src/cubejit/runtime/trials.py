@@ -1,6 +1,5 @@
 """Runs the candidates of a tuner on copies of the arguments: compiles, checks and times them."""
 
-import contextlib
 import functools
 import math
 import time
@@ -47,20 +46,20 @@ class Rehearsal:
         self.written: dict[int, Operand] = {}  # by address
         self.refusal: LaunchError | None = None
         try:
-            # Anything else may come of the results that are missing; if not, the real run raises it too.
-            with (
-                holding(watcher, self),
-                contextlib.suppress(_Enough, ArithmeticError, AssertionError, ValueError),
-            ):
+            with holding(watcher, self):
                 work()
         except LaunchError as refusal:
-            self.refusal = refusal
+            self.refusal = refusal.with_traceback(None)  # its frames would keep the copies
+        except Error:
+            raise
+        except Exception:
+            pass  # it may come of the results that are missing; if not, the real run raises it too
 
     def sees(self, tape: Tape, variant: Variant, grid: Grid, arguments: Arguments) -> bool:
         if variant not in self.variants:
             self._pool.submit(variant.load)  # what fails here fails again in the run, with a traceback
         self.variants.append(variant)
-        for operand in (arguments.arrays[place].operand.original for place in variant.written):
+        for operand in (arguments.operands[place].original for place in variant.written):
             self.written[peek(operand.address)] = operand
         if len(self.variants) == _LONGEST_REHEARSAL:  # it may be waiting for a result
             raise _Enough

@@ -54,7 +54,8 @@ def autotune(
     `configs` is a list, or a function of the arguments that gives one. The choice is made once for each
     device and `key`: a function of the arguments, or the names of those that matter (all, by default), of
     which sizes count only up to the next power of two. The trials run on copies of the arguments, or of the
-    tuple that `sample` makes of them. Their floats may differ by `tolerance` of the greatest magnitude.
+    tuple that `sample` makes of them. `tolerance` is how far their floats may differ, as a share of the
+    greatest magnitude.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -112,16 +113,9 @@ class _Tuner:
         configs = listed.value
         if not configs:
             raise ValueError(f"{self._name} has no config for these arguments")
-        kind = (
-            self._identity,
-            device.target.name,
-            device.target.processors,
-            self._labels(tree, *given),
-            configs,
-        )
-        key = cache.digest(
-            re.sub(r" at 0x[0-9a-fA-F]+", "", repr(kind))
-        )  # addresses differ between processes
+        labels, target = self._labels(tree, *given), device.target
+        kind = repr((self._identity, target.name, target.processors, labels, configs))
+        key = cache.digest(re.sub(r" at 0x[0-9a-fA-F]+", "", kind))  # addresses differ between processes
         place = 0 if len(configs) == 1 else self._choices.get(key)
         if place is None and device.is_capturing():  # nothing can be timed now; a later call tunes
             scope.spoil()
@@ -130,11 +124,7 @@ class _Tuner:
             with self._tuning, holding(watcher, None):
                 if (place := self._choices.get(key)) is None:
                     place = self._choices.put(key, self._tune_if_room(key, device, configs, args, kwargs))
-        chosen = (
-            tape.call(operator.getitem, listed, place)
-            if callable(self._configs)
-            else tape.constant(configs[place])
-        )
+        chosen = tape.call(operator.getitem, listed, place)
         self.replays.add(tape, chosen)
         return chosen.value
 
@@ -180,11 +170,10 @@ class _Tuner:
                 trial.rehearse_comparison()
             winner = min(usable)
             try:
-                if len(usable) > 1:
-                    if self._tolerance != math.inf:
-                        trial.check([*usable.values()], self._tolerance, show)
-                    if not device.target.name.startswith("sim"):  # its times say nothing
-                        winner = trial.race(usable, show)
+                if len(usable) > 1 and self._tolerance != math.inf:
+                    trial.check([*usable.values()], self._tolerance, show)
+                if len(usable) > 1 and not device.target.name.startswith("sim"):  # its times say nothing
+                    winner = trial.race(usable, show)
             finally:
                 trial.restore()
         cache.write(key, _record(winner, rehearse))
@@ -206,8 +195,15 @@ def _described(value: object) -> str:
     return sys.intern(repr(value))
 
 
+_described_once = functools.lru_cache(_CHOICES_KEPT)(_described)  # a dtype's repr takes microseconds
+
+
 def _key_of(function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
-    return sys.intern(repr(function(*args, **kwargs)))
+    key = function(*args, **kwargs)
+    try:
+        return _described_once(key)
+    except TypeError:  # it is not hashable
+        return _described(key)
 
 
 def _bucket(size: Int) -> int:

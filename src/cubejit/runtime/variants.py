@@ -46,7 +46,7 @@ class Variant:
 
     def check_maps(self, arguments: Arguments) -> None:
         for map in self._maps:
-            array = arguments.arrays[self._buffers().index(map.buffer)].operand
+            array = arguments.operands[self._buffers().index(map.buffer)]
             shape, strides = (
                 [numbers[axis] for axis in map.axes] for numbers in (array.shape, array.strides)
             )
