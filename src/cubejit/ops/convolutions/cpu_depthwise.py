@@ -16,6 +16,7 @@ from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.cpu import tile_width
 from cubejit.ops.products.registers import div_ceil
 
+_PART_BYTES = 256 << 10
 _MOST_TAPS = 16  # along a line: they are unrolled
 
 
@@ -86,9 +87,11 @@ class Depthwise:
             pixels = min(
                 y.shape[-2], 8, target.vector_registers * target.vector_bytes // (2 * units * dtype.size)
             )
-            _forward[(across, count), units](lines, weights, problem.epilogue, max(1, pixels))
+            _forward[count, units](lines, weights, problem.epilogue, max(1, pixels))
         elif is_last:
-            parts = min(div_ceil(count, taps[-2] * lines.other_taps), 4 * target.processors)
+            # A part's lines stay in the cache for all its cubes, and the sums take less room than y.
+            wanted = max(4 * target.processors, x.nbytes // _PART_BYTES)
+            parts = max(1, min(wanted, count, y.nbytes // splitting.part_bytes(w.shape, dtype)))
             sums = splitting.new_parts(w, parts, dtype)
             _gradient_by_lanes[(across, lines.other_taps, parts), units](lines, sums)
             splitting.add_up(sums, w, Epilogue())
@@ -108,21 +111,23 @@ def _with_channel(lines: _Lines, position: list[Any], channel: Any) -> tuple[Any
 @cj.kernel(checked=False)
 def _forward(lines: _Lines, w: cj.Tensor, epilogue: Epilogue, pixels: cj.Const[int]) -> None:
     """A unit takes so many `pixels` of its line at a time."""
-    y, lane, stride, dilation = lines.y, cj.ABSOLUTE_POS_X, lines.stride[-2], lines.dilation[-2]
-    outer = unravel(cj.CUBE_POS_Y, y.shape[:-2])
-    channel = (*outer, 0, lane)[lines.channel_axis]
+    y, stride, dilation = lines.y, lines.stride[-2], lines.dilation[-2]
+    outer = unravel(cj.CUBE_POS_X, y.shape[:-2])
     needed = sorted({p * stride + t * dilation for p in range(pixels) for t in range(lines.taps[-2])})
     for first in range(0, y.shape[-2], pixels):
-        sums = [w.dtype(0)] * pixels
-        for other in range(lines.other_taps):
-            values = {at: lines.read([*outer, first, lane], lines.tap(other, at), w.dtype) for at in needed}
-            for t in cj.unroll(range(lines.taps[-2])):
-                weight = w.read_checked(_with_channel(lines, lines.tap(other, t), channel))
-                sums[:] = [
-                    cj.fma(values[p * stride + t * dilation], weight, total) for p, total in enumerate(sums)
-                ]
-        for p, total in enumerate(sums):
-            y.write_checked((*outer, first + p, lane), cj.cast(epilogue(total, (channel,)), y.dtype))
+        for start in range(0, y.shape[-1], cj.CUBE_DIM):
+            lane, sums = start + cj.UNIT_POS, [w.dtype(0)] * pixels
+            channel = (*outer, 0, lane)[lines.channel_axis]
+            for other in range(lines.other_taps):
+                values = {
+                    at: lines.read([*outer, first, lane], lines.tap(other, at), w.dtype) for at in needed
+                }
+                for t in cj.unroll(range(lines.taps[-2])):
+                    weight = w.read_checked(_with_channel(lines, lines.tap(other, t), channel))
+                    reads = [values[p * stride + t * dilation] for p in range(pixels)]
+                    sums[:] = [cj.fma(x, weight, total) for x, total in zip(reads, sums, strict=True)]
+            for p, total in enumerate(sums):
+                y.write_checked((*outer, first + p, lane), cj.cast(epilogue(total, (channel,)), y.dtype))
 
 
 @cj.func

@@ -7,7 +7,7 @@ from cubejit.backends.cpu.codegen.values import type_of
 from cubejit.backends.cpu.llvm import FALSE, Builder, Node, Type, constant, zero
 from cubejit.ir import DType, Opcode, dtypes, ops
 
-_INTEGER = {ops.ADD: "add", ops.SUB: "sub", ops.MUL: "mul", ops.AND: "and", ops.OR: "or", ops.XOR: "xor"}
+_INTEGER = {ops.SUB: "sub", ops.MUL: "mul", ops.AND: "and", ops.OR: "or", ops.XOR: "xor"}
 _FLOAT = {ops.ADD: "fadd", ops.SUB: "fsub", ops.MUL: "fmul", ops.DIV: "fdiv"}
 _FLOAT_RELATIONS = {ops.EQ: "oeq", ops.NE: "une", ops.LT: "olt", ops.LE: "ole"}
 _INTRINSICS = {
@@ -68,6 +68,8 @@ class Arithmetic:
 
     def _on_integers(self, code: Opcode, dtype: DType, a: Node, b: Node = FALSE) -> Node:
         f, sign = self.f, sign_letter(dtype)
+        if code is ops.ADD:
+            return f.add(a, b)
         if code in _INTEGER:
             return f.binary(_INTEGER[code], a, b)
         if code in ops.COMPARISONS:

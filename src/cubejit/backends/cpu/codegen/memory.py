@@ -182,9 +182,15 @@ class Memory:
                 return either(
                     f, gang.any(mask), lambda: f.select(lanes, wide(), zero(whole)), partial(zero, whole)
                 )
-            return f.call(
-                f"llvm.masked.load.{whole.suffix}.p0", whole, window.address, ALIGNMENT, lanes, zero(whole)
+            span = unit.times(window.length)
+            takers = dict(zip(window.picks, range(whole.length), strict=True))
+            wanted = f.shuffle(
+                lanes, [takers.get(n, whole.length) for n in range(span.length)], zero(lanes.type)
             )
+            loaded = f.call(
+                f"llvm.masked.load.{span.suffix}.p0", span, window.address, ALIGNMENT, wanted, zero(span)
+            )
+            return f.shuffle(loaded, window.picks)
 
         needed = predicate if window and window.is_dense and buffer.space != "global" else mask
         return gang.varying(self._best(buffer, window, needed, wide, masked, one_by_one))
@@ -214,24 +220,20 @@ class Memory:
 
             each_lane(gang, "scatter", mask, [Uniform(base), offset, value], action, is_usual=is_usual)
 
+        def in_memory_order(lanes: Node) -> Node:
+            assert window
+            return f.shuffle(lanes, sorted(range(window.length), key=window.picks.__getitem__))
+
         def wide() -> None:
             assert window
-            f.store(
-                f.shuffle(vector, sorted(range(window.length), key=window.picks.__getitem__)), window.address
-            )
+            f.store(in_memory_order(vector), window.address)
 
         def masked() -> None:
             assert window
             lanes = gang.spread(mask, items)
             if buffer.space == "global":
-                f.call(
-                    f"llvm.masked.store.{vector.type.suffix}.p0",
-                    VOID,
-                    vector,
-                    window.address,
-                    ALIGNMENT,
-                    lanes,
-                )
+                arguments = in_memory_order(vector), window.address, ALIGNMENT, in_memory_order(lanes)
+                f.call(f"llvm.masked.store.{vector.type.suffix}.p0", VOID, *arguments)
                 return
             # No other thread sees scratch, so its old values can be put back.
             with nullcontext() if predicate == Uniform(TRUE) else gang.if_any(mask).then:
@@ -272,8 +274,10 @@ class Memory:
         self._streams = []
 
     def _can_mask(self, buffer: Buffer, window: Window) -> bool:
-        return window.is_dense and (
-            buffer.space != "global" or self.gang.machine.masks_accesses(buffer.dtype.size)
+        if buffer.space != "global":
+            return window.is_dense
+        return len(set(window.picks)) == len(window.picks) and self.gang.machine.masks_accesses(
+            buffer.dtype.size
         )
 
     def _window(self, base: Node, offset: Lanes, unit: Type, sparseness: int) -> Window | None:

@@ -10,6 +10,7 @@ from cubejit.backends.cpu.llvm.function import Function
 from cubejit.backends.cpu.llvm.nodes import (
     I1,
     I32,
+    I64,
     PTR,
     VOID,
     Node,
@@ -110,6 +111,10 @@ class Builder(Function):
         return self.expression(a.type, f"{name} {a.type} {{0}}, {{1}}", a, b, zeros=_low_zeros(name, a, b))
 
     def add(self, a: Node, b: Node | int) -> Node:
+        if isinstance(b, Node):
+            outer, inner = sorted((a, b), key=lambda node: node.depth)
+            if not outer.is_literal and (parts := _split_sum(inner)) and outer.depth < inner.depth:
+                return self.binary("add", self.add(outer, parts[0]), parts[1])
         return self.binary("add", a, b)
 
     def sub(self, a: Node, b: Node | int) -> Node:
@@ -253,6 +258,8 @@ class Builder(Function):
             index = word(index)
         if index.number == 0 and index.type.length == 1:
             return base
+        if index.type == I64 and base.depth < index.depth and (parts := _split_sum(index)):
+            return self.offset(self.offset(base, parts[0], item), parts[1], item)
         text = f"getelementptr {item.element}, ptr {{0}}, {index.type} {{1}}"
         return self.expression(index.type.of(PTR), text, base, index)
 
@@ -285,6 +292,14 @@ class Builder(Function):
     def _call_text(self, symbol: str, returns: Type, args: Sequence[Node], flags: str = "") -> str:
         self.module.declare(symbol, f"declare {returns} @{symbol}({', '.join(str(a.type) for a in args)})")
         return f"call {flags} {returns} @{symbol}({_fields(args)})"
+
+
+def _split_sum(node: Node) -> list[Node] | None:
+    """The terms of a sum, if the first is known further out than the second. It then joins other such."""
+    if not (node.height and node.text.startswith("add i")):
+        return None
+    terms = sorted(node.operands, key=lambda term: term.depth)
+    return terms if terms[0].depth < terms[1].depth and not terms[0].is_literal else None
 
 
 def _terms(condition: Node) -> list[Node]:
