@@ -1,4 +1,4 @@
-"""Division by a constant equals NumPy's, by either of the GPU's forms."""
+"""Division equals NumPy's, by each of the GPU's forms."""
 
 import dataclasses
 import math
@@ -8,7 +8,7 @@ import pytest
 
 import cubejit as cj
 from cubejit import passes
-from cubejit.backends.cpp.division import multiply_by_reciprocals
+from cubejit.backends.cpp.division import group_divisions, multiply_by_reciprocals
 from cubejit.backends.sim import Simulator
 from cubejit.ir import ops
 
@@ -38,3 +38,44 @@ def test_is_correctly_rounded(features):
         expected = x / np.float32(DIVISORS)[:, None]
     np.testing.assert_array_equal(out, expected)
     np.testing.assert_array_equal(np.signbit(out[:, -6:-2]), np.signbit(expected[:, -6:-2]))
+
+
+def quotients_match(divide_rows):
+    bits = np.random.default_rng(1).integers(0, 2**32, (2, 11, 1 << 14), np.uint32)
+    bits[..., 1000:] = bits[..., 1000:] & 0x9FFFFFFF | 0x30000000  # most are of moderate size
+    a, b = bits.view(np.float32)
+    divide_rows(a, b, out := np.empty_like(a))
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(out, (a / b + np.float32(0.5)) / b)
+
+
+@cj.func
+def divide_column(a, b, out):
+    i = cj.ABSOLUTE_POS
+    out[:, i] = [(a[k, i] / b[k, i] + 0.5) / b[k, i] for k in range(11)]
+
+
+def test_grouped_divisions_are_correctly_rounded():
+    def lower(program, target):
+        passes.lower(program, target)
+        group_divisions(program.body)
+        assert any(op.code is ops.RECIPROCAL for op in program.body.walk())
+
+    with Simulator(passes=lower):
+        quotients_match(cj.kernel(divide_column)[128, 128])
+
+
+@pytest.mark.gpu
+def test_divisions_beside_wgmma_are_correctly_rounded():
+    @cj.kernel
+    def beside_wgmma(a, b, out):
+        tile = cj.shared((64, 64), cj.f16, swizzle=128)
+        cj.wgmma.execute(tile, tile, cj.wgmma.accumulator((64, 64)))
+        cj.wgmma.commit()
+        cj.wgmma.wait()
+        divide_column(a, b, out)
+
+    with cj.device("cuda") as gpu:
+        if not gpu.target.has("wgmma"):
+            pytest.skip("needs Hopper")
+        quotients_match(beside_wgmma[128, 128])

@@ -73,6 +73,7 @@ FLOOR = _lanewise("floor", np.floor)
 CEIL = _lanewise("ceil", np.ceil)
 TRUNC = _lanewise("trunc", np.trunc)
 ROUND = _lanewise("round", np.rint)
+RECIPROCAL = _lanewise("reciprocal", np.reciprocal)  # lowered: of a normal f32, and only within 1 ulp
 COPYSIGN = _lanewise("copysign", np.copysign)
 
 # On f32 and f64, within 4 ulp. A target without one gets the language's fallback while tracing.

@@ -1,21 +1,27 @@
-"""An f32 division by a constant, correctly rounded, with no branch and no call."""
+"""f32 division, correctly rounded, without the compiler's branch and call for each quotient."""
 
+import functools
 import math
 from fractions import Fraction
 
 import numpy as np
 
-from cubejit.ir import Builder, Op, Program, Value, instructions, ops
+from cubejit.ir import Builder, Op, Program, Region, Value, instructions, ops
 from cubejit.ir.dtypes import f32, f64
 from cubejit.passes.rewriting import number_of, rewrite
 from cubejit.targets import Target
 
 _LIFT = 2.0**64  # brings the residual of a tiny quotient into the normal range
+_TAME = 2.0**60  # between this and its inverse, no step of a division overflows or underflows
+_GROUP = 8
+
+
+def uses_wgmma(program: Program) -> bool:
+    return any(issue.instruction is instructions.WGMMA for issue in instructions.issues(program))
 
 
 def multiply_by_reciprocals(program: Program, target: Target) -> None:
-    # f64 arithmetic waits for the pipe that the tensor cores use.
-    multiplies = any(issue.instruction is instructions.WGMMA for issue in instructions.issues(program))
+    multiplies = uses_wgmma(program)  # f64 arithmetic waits for the pipe that the tensor cores use
     has_f64 = target.has("fast_f64")
 
     def divide(out: Builder, op: Op) -> Value | None:
@@ -58,3 +64,57 @@ def _corrected(out: Builder, x: Value, divisor: float) -> Value:
     residual = out.apply(ops.FMA, lifted_guess, number(divisor), out.apply(ops.NEG, lifted))
     is_finite = out.apply(ops.EQ, residual, residual)
     return out.apply(ops.SELECT, is_finite, out.apply(ops.FMA, residual, weight, guess), guess)
+
+
+def group_divisions(region: Region) -> None:
+    """Makes several quotients share one branch, so that their steps overlap where few planes run."""
+    placed: list[Op] = []
+    divisions: list[Op] = []
+    dependent: list[Op] = []  # on those, so they wait
+    awaited: set[Value] = set()
+
+    def flush() -> None:
+        placed.extend([*(_as_one(divisions) if len(divisions) > 1 else divisions), *dependent])
+        for collection in (divisions, dependent, awaited):
+            collection.clear()
+
+    for op in region.ops:
+        for inner in op.regions:
+            group_divisions(inner)
+        waits = not awaited.isdisjoint(op.args)
+        divides = op.code is ops.DIV and op.result.dtype is f32 and op.result.lanes == 1
+        if op.code.effect != "none" and (waits or op.code is not ops.LOAD):
+            flush()
+            placed.append(op)
+        elif waits or divides:
+            (dependent if waits else divisions).append(op)
+            awaited.add(op.result)
+            if len(divisions) == _GROUP:
+                flush()
+        else:
+            placed.append(op)
+    region.ops = placed
+
+
+def _as_one(divisions: list[Op]) -> list[Op]:
+    out = Builder(Region(), divisions[0].line)
+    one, least, greatest = (out.const(number, f32) for number in (1, 1 / _TAME, _TAME))
+    quick, wild = [], []
+    for a, b in (op.args for op in divisions):
+        guess, negated = out.apply(ops.RECIPROCAL, b), out.apply(ops.NEG, b)
+        inverse = out.apply(ops.FMA, guess, out.apply(ops.FMA, negated, guess, one), guess)
+        quotient = out.apply(ops.MUL, a, inverse)
+        quick.append(out.apply(ops.FMA, inverse, out.apply(ops.FMA, negated, quotient, a), quotient))
+        for size in (out.apply(ops.ABS, a), out.apply(ops.ABS, b)):
+            wild += out.apply(ops.LT, size, least), out.apply(ops.LT, greatest, size)
+    choice = out.op(
+        ops.IF, functools.reduce(functools.partial(out.apply, ops.OR), wild), regions=[Region(), Region()]
+    )
+    with out.inside(choice.regions[0]):
+        out.op(ops.YIELD, *(out.apply(ops.DIV, *op.args) for op in divisions))
+    with out.inside(choice.regions[1]):
+        out.op(ops.YIELD, *quick)
+    choice.results = [op.result for op in divisions]
+    for result in choice.results:
+        result.op = choice
+    return out.region.ops

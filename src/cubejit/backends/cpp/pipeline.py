@@ -1,7 +1,7 @@
 """The passes between a trace and the printer."""
 
 from cubejit import passes
-from cubejit.backends.cpp.division import multiply_by_reciprocals
+from cubejit.backends.cpp.division import group_divisions, multiply_by_reciprocals, uses_wgmma
 from cubejit.backends.cpp.grids import CubeGrid, Grid, OverGrid, Triple
 from cubejit.backends.cpp.plane_positions import share_plane_positions
 from cubejit.backends.cpp.unrolling import unroll_loops, write_out_short_loops
@@ -28,5 +28,7 @@ def prepare(program: Program, target: Target, max_counts: Triple) -> Grid:
             max_counts, axes, program.grid.small, coarsen(program, target, axes), target.processors
         )
     passes.narrow(program)
+    if uses_wgmma(program) and not program.fast_math:
+        group_divisions(program.body)
     unroll_loops(program)
     return grid

@@ -45,6 +45,7 @@ _HELPERS = dict(
         _instruction("max_nan", "max.NaN.f32 %0, %1, %2", "f32", "f32", "f32"),
         _instruction("with_sign", "lop3.b32 %0, %1, %2, 0x80000000, 0xd8", "f32", "f32", "f32"),
         _instruction("low_half", "cvt.u16.u32 %0, %1", "u16", "u32"),
+        _instruction("reciprocalf", "rcp.approx.ftz.f32 %0, %1", "f32", "f32"),
         _instruction("normal_exp2", "ex2.approx.ftz.f32 %0, %1", "f32", "f32"),
         _instruction("f16_to_f32", "cvt.f32.f16 %0, %1", "f32", "u16"),
         _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),

@@ -48,27 +48,38 @@ class Hopper(Plan):
     def _forward(self, problem: Convolution, work: Work) -> None:
         w, backwards = _forwards(problem.w)
         w, k_major = packing.oriented(w, self.tiling.n)
-        filters = Filters(packing.packed(w), cj.i32(work.n), _taps(problem), backwards, k_major)
+        with packing.Copies() as copies:
+            images = _images(problem, copies)
+            filters = Filters(copies.packed(w), cj.i32(work.n), _taps(problem), backwards, k_major)
         out, epilogue = (
             _by_group(problem.y, problem.groups),
             _ByGroup(problem.epilogue, work.n, problem.groups > 1),
         )
         if self.parts(work) == 1:
             out, row_axes = _with_few_row_axes(out, problem)
-            self.launch(work, _images(problem), filters, out, epilogue, row_axes)
+            self.launch(work, images, filters, out, epilogue, row_axes)
         else:
             parts = splitting.new_parts(problem.y, self.parts(work), cj.f32)
             matrices = parts.reshape(len(parts), work.m, problem.groups, work.n).transpose(0, 2, 1, 3)
-            self.launch_parts(
-                work, _images(problem), filters, matrices if problem.groups > 1 else matrices[:, 0]
-            )
+            self.launch_parts(work, images, filters, matrices if problem.groups > 1 else matrices[:, 0])
             splitting.add_up(parts, problem.y, problem.epilogue)
 
     def _of_weights(self, problem: Convolution, work: Work) -> None:
-        y = problem.y if _is_matrix(problem.y) else _channels_last(problem.y)
+        with packing.Copies() as copies:
+            images = _images(problem, copies)
+            y = problem.y if _is_matrix(problem.y) else copies.copied(problem.y)[..., : len(problem.w)]
         gradients = MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False)
+        if self.parts(work) == 1 and _flattens(problem.w) and problem.w[0].size == work.n:
+            self.launch(
+                work,
+                gradients,
+                images,
+                problem.w.reshape(*gradients.array.shape[:-2], work.m, work.n),
+                Epilogue(),
+            )
+            return
         parts = y.device.empty((self.parts(work), problem.groups, work.m, work.n), cj.f32)
-        self.launch_parts(work, gradients, _images(problem), parts if problem.groups > 1 else parts[:, 0])
+        self.launch_parts(work, gradients, images, parts if problem.groups > 1 else parts[:, 0])
         by_tap = parts.reshape(len(parts), *problem.w.shape[:-1], -1)
         splitting.add_up(by_tap[..., : problem.w.shape[-1]], problem.w, Epilogue())
 
@@ -108,7 +119,7 @@ def _work(problem: Convolution) -> Work:
         route=route_for(*_with_few_row_axes(_by_group(y, problem.groups), problem)),
         out_size=y.dtype.size,
         has_function=problem.epilogue.function is not None,
-        n_unit=16 if k_major else 64,
+        n_unit=64 if not k_major and filters % 64 == 0 and filters <= 256 else 16,
         depth_bytes=_block_bytes(problem),
     )
 
@@ -143,17 +154,11 @@ def _upper(problem: Convolution) -> tuple[int, ...]:
     return tuple((pixels - 1) * stride - padding - (size - 1) for size, pixels, stride, padding in sizes)
 
 
-def _images(problem: Convolution) -> Images:
-    x = problem.x if packing.is_mappable(problem.x) else _channels_last(problem.x)
+def _images(problem: Convolution, copies: packing.Copies) -> Images:
+    x = copies.packed(problem.x)
     pixels, channels = tuple(map(cj.FastDivmod, problem.y.shape[1:-1])), cj.i32(problem.w.shape[-1])
     geometry = problem.window, _upper(problem), _block_bytes(problem)
     return Images(x, pixels, channels, _taps(problem), *geometry, not problem.of_weights)
-
-
-def _channels_last(x: cj.Array) -> cj.Array:
-    """A copy. Its pixels go as one axis if they can, so that the tiles that turn are full."""
-    rows = x.reshape(len(x), -1, x.shape[-1]) if _flattens(x[0, ..., 0]) else x
-    return packing.copied(rows).reshape(*x.shape[:-1], -1)[..., : x.shape[-1]]
 
 
 def _flattens(x: cj.Array) -> bool:

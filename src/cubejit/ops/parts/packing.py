@@ -79,6 +79,8 @@ class Copies:
         return x if is_mappable(x) else self.copied(x)[..., : x.shape[-1]]
 
     def copied(self, x: cj.Array) -> cj.Array:
+        if x.ndim > 2 and x.steps[-3] == x.shape[-2] * x.steps[-2]:  # as one axis they fill tiles better
+            return self.copied(x.reshape(*x.shape[:-3], -1, x.shape[-1])).reshape(*x.shape[:-1], -1)
         *outer, length = x.shape
         copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
         turns = abs(x.strides[-2]) < abs(x.strides[-1]) and length > 1

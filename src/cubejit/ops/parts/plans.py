@@ -94,7 +94,7 @@ class Plan:
         loaded = tiling.m / (1 + (tiling.shared == "a")) + tiling.n / (1 + (tiling.shared == "b"))
         step = max(tiling.m * tiling.n / 32, (tiling.m + tiling.n) * ROW_BYTES / 56, loaded * ROW_BYTES / 47)
         step *= 1 + 0.05 * (tiling.groups == 1) + 0.01 * (tiling.rows > 64)
-        step = max(step * work.depth_bytes / ROW_BYTES, loaded, 120)
+        step = max(step * work.depth_bytes / ROW_BYTES, loaded, 300)
         store = tiling.m * tiling.n * (0.1 if splits > 1 else self._cycles_to_store(work))
         if tiling.alternate:
             computing = waves * max(steps * step, (steps * step + 3 * store) / 2) + 2 * store
@@ -114,11 +114,11 @@ class Plan:
         in_parts, most = work.dtype in SUMMED_IN_PARTS, _MOST_ACCUMULATORS - 64 * work.has_function
         widths = range(work.n_unit, min(256, work.n + work.n_unit + 63) + 1, work.n_unit)
         for m, n, alternate, shared in itertools.product(
-            (64, 128, 256), widths, (False, True), (None, "b", "a")
+            (64, 128, 192, 256), widths, (False, True), (None, "b", "a")
         ):
             tiling = Tiling(m, n, alternate, shared)  # type: ignore[arg-type]
             fits = (tiling.rows + 64 * in_parts) * n // GROUP <= most and tiling.stages(work.target) >= 3
-            if fits and not (alternate and in_parts):
+            if fits and tiling.rows % 64 == 0 and not (alternate and in_parts):
                 whole = cls(tiling)
                 idle = work.target.processors // (whole._turns(work) * tiling.cluster)
                 if not (idle and alternate):

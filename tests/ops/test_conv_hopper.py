@@ -1,0 +1,35 @@
+"""The Hopper path of the convolutions. The simulator also finds any race in it."""
+
+import pytest
+from convolutions import Case, check, check_path, random_case
+
+import cubejit as cj
+from cubejit.ops.convolutions import hopper as path
+from cubejit.ops.convolutions.hopper import Hopper
+from cubejit.ops.parts.warpgroups import Tiling
+
+LAYER = Case((3, 72, 9, 7), 80, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2))
+GROUPED = Case((2, 64, 11), 48, (3,), padding=1, groups=2)
+
+
+@pytest.mark.parametrize(
+    ("case", "kind", "plan", "options"),
+    [
+        (LAYER, "forward", Hopper(Tiling(128, 48, shared="a")), {"bias": True, "epilogue": abs}),
+        (LAYER, "forward", Hopper(Tiling(64, 32), splits=3), {"layout": "first", "bias": True}),
+        (LAYER, "forward", Hopper(Tiling(192, 64, alternate=True)), {"layout": "first"}),
+        (LAYER, "input", Hopper(Tiling(128, 64, shared="b")), {}),
+        (LAYER, "weight", Hopper(Tiling(128, 128, shared="b")), {}),
+        (GROUPED, "forward", Hopper(Tiling(64, 16)), {"bias": True}),
+        (GROUPED, "weight", Hopper(Tiling(64, 64), splits=2), {"layout": "first"}),
+        (GROUPED, "weight", Hopper(Tiling(64, 64)), {}),
+    ],
+)
+def test_each_form_of_the_kernel(hopper, case, kind, plan, options):
+    check(case, kind, cj.bf16, plan.run, **options)
+
+
+@pytest.mark.parametrize("kind", ["forward", "transpose", "weight"])
+@pytest.mark.parametrize("seed", range(2))
+def test_random_geometry(hopper, kind, seed):
+    check_path(path, random_case(seed, groups=(1,)), kind, cj.f16, layout=("last", "first odd")[seed])
