@@ -221,3 +221,22 @@ def test_an_unaligned_array_may_be_updated_in_place_but_not_shifted():
     assert x.tolist() == [2] * 5
     with pytest.raises(cj.LaunchError, match="not aligned, and overlaps"):
         scale.over(4)(x[1:], x[:-1])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_what_pytorch_would_record_wrongly_is_refused():
+    @cj.kernel
+    def double(x, out):
+        out[cj.ABSOLUTE_POS] = 2 * x[cj.ABSOLUTE_POS]
+
+    def doubled(x):
+        double.over(3)(x, out := torch.empty(3))
+        return out
+
+    for _ in range(4):  # so that the warm path is tried too
+        assert doubled(torch.ones(3)).tolist() == [2, 2, 2]
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(cj.LaunchError, match="tangent"):
+        doubled(forward.make_dual(torch.ones(3), torch.ones(3)))
+    with pytest.raises(cj.LaunchError, match=r"jit\.trace"):
+        torch.jit.trace(doubled, torch.ones(3))

@@ -245,6 +245,13 @@ class TorchTensor(DLPackArray):
             raise self.refusal(
                 "requires gradients, and a kernel records none; pass x.detach(), or use torch.no_grad()"
             )
+        forward = torch.autograd.forward_ad
+        if self.tape.constant(forward).attr("_current_level").pin() >= 0:
+            self.tape.replayable = False
+            if forward.unpack_dual(self.ref.value).tangent is not None:
+                raise self.refusal("has a forward-mode tangent, which a kernel would drop; pass x.detach()")
+        if self.tape.call(torch._C._is_tracing).pin():
+            raise self.refusal("is being traced by torch.jit.trace, which cannot record a kernel")
         if self.tape.call(torch.Tensor.is_neg, self.ref).pin():
             raise self.refusal("is negated lazily, so its memory has the other sign; pass x.resolve_neg()")
 
