@@ -99,7 +99,8 @@ def group_divisions(region: Region) -> None:
 def _as_one(divisions: list[Op]) -> list[Op]:
     out = Builder(Region(), divisions[0].line)
     one, least, greatest = (out.const(number, f32) for number in (1, 1 / _TAME, _TAME))
-    quick, wild = [], []
+    quick: list[Value] = []
+    wild: list[Value] = []
     for a, b in (op.args for op in divisions):
         guess, negated = out.apply(ops.RECIPROCAL, b), out.apply(ops.NEG, b)
         inverse = out.apply(ops.FMA, guess, out.apply(ops.FMA, negated, guess, one), guess)

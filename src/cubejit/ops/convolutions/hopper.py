@@ -1,5 +1,6 @@
 """Convolutions on Hopper: the copy engine unfolds the images for wgmma."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -53,7 +54,7 @@ class Hopper(Plan):
             filters = Filters(copies.packed(w), cj.i32(work.n), _taps(problem), backwards, k_major)
         out, epilogue = (
             _by_group(problem.y, problem.groups),
-            _ByGroup(problem.epilogue, work.n, problem.groups > 1),
+            _ByGroup(problem.epilogue, cj.i32(work.n), problem.groups > 1),
         )
         if self.parts(work) == 1:
             out, row_axes = _with_few_row_axes(out, problem)
@@ -89,7 +90,7 @@ class _ByGroup:
     """The epilogue of a result whose first axis, if it is `grouped`, is the group."""
 
     epilogue: Epilogue
-    group_filters: cj.i32
+    group_filters: Any
     grouped: cj.Const[bool]
 
     def __call__(self, value: Any, position: tuple[Any, ...]) -> Any:
@@ -163,7 +164,7 @@ def _images(problem: Convolution, copies: packing.Copies) -> Images:
 
 def _flattens(x: cj.Array) -> bool:
     axes = [(size, step) for size, step in zip(x.shape, x.steps, strict=True) if size > 1]
-    return all(outer == size * step for (_, outer), (size, step) in zip(axes, axes[1:], strict=False))
+    return all(outer == size * step for (_, outer), (size, step) in itertools.pairwise(axes))
 
 
 def _is_matrix(y: cj.Array) -> bool:

@@ -44,7 +44,7 @@ class Images:
 
     x: Any
     pixels: tuple[cj.FastDivmod, ...]  # of a result
-    group_channels: cj.i32
+    group_channels: Any
     taps: Taps
     window: cj.Const[Window]
     upper: cj.Const[tuple[int, ...]]  # the last window origin, from the last pixel of an image
@@ -80,7 +80,7 @@ class Filters:
     """The matrix of filters x (taps and channels). A batch is a group."""
 
     w: Any  # (*taps, filters, channels), or with the last two axes swapped if not `k_major`
-    group_filters: cj.i32
+    group_filters: Any
     taps: Taps
     reversed: cj.Const[tuple[bool, ...]]  # whether `w` has each axis of taps backwards
     k_major: cj.Const[bool]
