@@ -203,3 +203,37 @@ def test_a_misaligned_instruction(sim, instruction):
     with Simulator(passes=shift_address) as device:
         with pytest.raises(cj.KernelError, match=r"Misaligned access: .* tile\[0, 4\] .* multiple of 16"):
             load[1, 32](device.zeros((16, 16), cj.f16), 4)
+
+
+def test_a_warpgroup_must_be_full():
+    @cj.kernel
+    def give_up_registers():
+        cj.set_max_registers(40)
+
+    with pytest.raises(cj.KernelError, match="that of unit 128 of cube 0 has only 32 units"):
+        give_up_registers[1, 160]()
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"), [("ids", "unit 1 of cube 0 names another"), ("sizes", "waiting for 96 units")]
+)
+def test_units_must_agree_on_a_named_barrier(fault, message):
+    @cj.kernel
+    def meet():
+        if cj.PLANE_POS == 0:
+            cj.sync_named(1 + cj.UNIT_POS % 2 if fault == "ids" else 1, 96)
+        else:
+            cj.sync_named(1, 64)
+
+    with pytest.raises(cj.KernelError, match=message):
+        meet[1, 96]()
+
+
+def test_a_peer_must_have_started_before_it_is_written():
+    @cj.kernel(cluster=2)
+    def greet():
+        cj.remote(cj.shared(32, cj.i32), 1 - cj.cluster_rank())[cj.UNIT_POS] = 1
+        cj.sync_cluster()
+
+    with pytest.raises(cj.KernelError, match="may not have started"):
+        greet[2, 32]()

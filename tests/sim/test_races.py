@@ -216,3 +216,54 @@ def test_shared_bytes_reused_after_free():
         cj.RaceError, match=r"reads old\[0\] and .* writes new\[0\] \(bytes reused after free"
     ):
         reuse[1, 64](x, False)
+
+
+@pytest.mark.parametrize("with_graph", [False, True])
+def test_a_store_races_with_the_read_of_an_update_that_gives_the_same(with_graph):
+    @cj.kernel
+    def update_and_store(x):
+        if with_graph:
+            cj.fence()
+        if cj.UNIT_POS == 0:
+            x[0] += 1
+        if cj.UNIT_POS == 40:
+            x[0] = 1
+
+    with pytest.raises(cj.RaceError, match=r"unit 0 of cube 0 reads x\[0\] and unit 40 of cube 0 writes"):
+        update_and_store[1, 64](np.zeros(1))
+
+
+@pytest.mark.parametrize("silent", [None, 1, 17, 30])
+def test_every_reader_must_arrive_before_the_write(silent):
+    @cj.kernel
+    def refill(x, out):
+        bar = cj.Barrier(32 if silent is None else 31)
+        if cj.PLANE_POS == 0:
+            out[cj.UNIT_POS] = x[0]
+            if silent is None or silent != cj.UNIT_POS:
+                bar.arrive()
+        else:
+            bar.wait_parity(0)
+            x[0] = 2
+
+    if silent is None:
+        refill[1, 33](np.ones(1), np.zeros(32))
+    else:
+        with pytest.raises(cj.RaceError, match=f"unit {silent} of cube 0 reads"):
+            refill[1, 33](np.ones(1), np.zeros(32))
+
+
+def test_barriers_and_cube_operations_keep_clear_of_a_freed_array():
+    @cj.kernel
+    def total(x):
+        tile = cj.shared(cj.CUBE_DIM, x.dtype)
+        tile[cj.UNIT_POS] = x[cj.UNIT_POS]
+        cj.sync_cube()
+        mirrored = tile[::-1][cj.UNIT_POS]
+        tile.free()
+        cj.Barrier(scope="unit").arrive_and_wait()
+        x[cj.UNIT_POS] = cj.cube.sum(mirrored)
+
+    x = np.arange(128)
+    total[1, 128](x)
+    assert (x == 127 * 64).all()

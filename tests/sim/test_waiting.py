@@ -277,3 +277,54 @@ def test_a_missed_barrier_is_blamed_before_the_cubes_that_wait_for_it():
     chain[2, 32](flags(), np.array([32, 32]))
     with pytest.raises(cj.DeadlockError, match="31 of 32 units"):
         chain[2, 32](flags(), np.array([31, 32]))
+
+
+@pytest.mark.parametrize("fault", [None, "no release", "no barrier", "no acquire"])
+def test_a_barrier_lets_one_unit_signal_for_the_fences_of_all(fault):
+    @cj.kernel
+    def last_cube_sums(parts, count, out):
+        is_last = cj.shared((), cj.bool_)
+        parts[cj.ABSOLUTE_POS] = 1
+        if fault != "no release" or cj.UNIT_POS != 7:
+            cj.fence()
+        if fault != "no barrier":
+            cj.sync_cube()
+        if cj.UNIT_POS == 0:
+            is_last[()] = cj.atomic.add(count, 0, 1) == cj.CUBE_COUNT - 1
+        cj.sync_cube()
+        if is_last[()]:
+            if fault != "no acquire":
+                cj.fence()
+            out[cj.UNIT_POS] = sum(parts[cj.UNIT_POS :: cj.CUBE_DIM])
+
+    out = flags(40)
+    if fault:
+        with pytest.raises(cj.RaceError, match="also an acquire"):
+            last_cube_sums[5, 40](flags(200), flags(), out)
+    else:
+        last_cube_sums[5, 40](flags(200), flags(), out)
+        assert (out == 5).all()
+
+
+def test_a_search_that_leaves_its_array_is_stopped():
+    @cj.kernel
+    def find(x):
+        i = 0
+        while x[i] != 7:
+            i += 1
+
+    with pytest.raises(cj.BoundsError, match="Index 5"):
+        find[1, 1](flags(5))
+
+
+def test_a_lane_that_its_own_plane_holds_back_is_named():
+    @cj.kernel
+    def wait_for_lane_zero():
+        bar = cj.Barrier(1)
+        if cj.UNIT_POS != 0:
+            bar.wait_parity(0)
+        else:
+            bar.arrive()
+
+    with pytest.raises(cj.DeadlockError, match="unit 0 of cube 0 cannot go on"):
+        wait_for_lane_zero[1, 32]()

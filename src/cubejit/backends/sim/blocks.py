@@ -51,14 +51,13 @@ class Flow:
     def __init__(self, program: Program) -> None:
         self.blocks: list[Block] = []
         self.constants: dict[Value, Any] = {}
-        self.polling: set[Op] = set()  # loops that look at an atomic
-        self.loops_around: dict[Op, list[Op]] = {}  # for each sync_cube
-        self._used = {value for op in program.body.walk() for value in op.args}
+        self.loops_around: dict[Op, list[Op]] = {}  # for each sync_cube and each atomic
         self._loops: list[Op] = []
         self._exits: dict[Op, Block] = {}
         self._start(Block())
         self._add(program.body, None)
         self._find_lifetimes()
+        self.polling = self._polling_loops()
 
     def _start(self, block: Block) -> Block:
         block.number = len(self.blocks)
@@ -79,10 +78,8 @@ class Flow:
             elif op.code not in ops.TERMINATORS:
                 if may_wait(op):
                     self._go_on(Edge(Block()))
-                if op.code is ops.SYNC_CUBE:
+                if op.code in (ops.SYNC_CUBE, ops.ATOMIC):
                     self.loops_around[op] = self._loops.copy()
-                if op.code is ops.ATOMIC and not self._used.isdisjoint(op.results):
-                    self.polling.update(self._loops)
                 self.blocks[-1].ops.append(op)
             elif owner:
                 self._end(op, owner, head)
@@ -130,6 +127,12 @@ class Flow:
             block.expiring.reverse()
             used_later |= live
 
+    def _polling_loops(self) -> set[Op]:
+        """Those with an atomic whose answer may decide a branch, at once or by way of memory."""
+        stored = [op.args[2] for block in self.blocks for op in block.ops if op.code is ops.STORE]
+        deciding = _behind(self.blocks, stored)
+        return {loop for op, loops in self.loops_around.items() if deciding & {*op.results} for loop in loops}
+
     def register_bytes(self) -> int:
         """What one unit holds from block to block."""
         held = {value for block in self.blocks for edge in block.edges for value in edge.receivers}
@@ -144,14 +147,18 @@ def uniform(number: Any, value: Value) -> Any:
 
 def steering_values(blocks: Collection[Block]) -> set[Value]:
     """The values that decide what these blocks do. A count of trips that nothing tests is not one."""
+    effects = (op for block in blocks for op in block.ops if op.code.effect != "none")
+    return _behind(blocks, [value for op in effects for value in op.args])
+
+
+def _behind(blocks: Collection[Block], values: list[Value]) -> set[Value]:
+    """These values and the blocks' conditions, with all that the blocks compute them from."""
     sources: dict[Value, list[Value]] = defaultdict(list)
-    pending = [block.condition for block in blocks if block.condition]
+    pending = values + [block.condition for block in blocks if block.condition]
     for block in blocks:
         for op in block.ops:
-            if op.code.effect == "none":
-                sources[op.result] += op.args
-            else:
-                pending += op.args
+            for result in op.results:
+                sources[result] += op.args
         for edge in block.edges:
             for receiver, value in zip(edge.receivers, edge.values, strict=True):
                 sources[receiver].append(value)

@@ -12,6 +12,10 @@ _UNAWAITED = (
     "Either it is used before its wait (wait on the copy's barrier first, with the right parity), or it was"
     " refilled too early."
 )
+_BETWEEN_CUBES = (
+    "Make both atomic with device scope, or order them by an atomic flag. That takes a release (or"
+    " a cj.fence() before the flag is written) and also an acquire (or a cj.fence() after it is read)."
+)
 
 
 def doing(order: Ordering, touch: Touch, item: int) -> str:
@@ -30,7 +34,7 @@ def race(order: Ordering, touch: Touch, item: int, earlier_stamp: int) -> RaceEr
     elif earlier.layout.buffer.space == "shared":
         advice = "Put cj.sync_cluster() between them, or a barrier that publishes remote data."
     else:
-        advice = "Make both atomic with device scope, or order them by a release and an acquire."
+        advice = _BETWEEN_CUBES
     rival = "the copy engine" if by_engine else order.batch.grid.describe(order.unit_of(earlier_stamp))
     both = _both(order, rival, earlier, touch, item)
     message = f"Race in {earlier.layout.buffer.space} memory: {both}, and nothing orders them. {advice}"

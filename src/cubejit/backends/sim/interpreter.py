@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from cubejit.backends.sim import accesses, messages, planes
-from cubejit.backends.sim.batch import Batch, Data, Units, choose, spread
+from cubejit.backends.sim.batch import Batch, Data, Mask, Units, choose, spread
 from cubejit.backends.sim.blocks import Block, Edge, Flow, may_wait, uniform
 from cubejit.backends.sim.instructions import Instructions
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import Ordering
 from cubejit.backends.sim.scheduler import Laps, Scheduler, Watchdog
 from cubejit.errors import DeadlockError, KernelError
 from cubejit.ir import Op, Opcode, Program, Value, ops
 
 # A loop lets other planes have a turn after this many trips, or after each one if it may be polling.
 _TRIPS_PER_TURN = 256
+_POLLS_IN_VAIN = (
+    "nothing that can still run changes what it waits for. A unit may wait for another plane of its cube or"
+    " for an earlier cube, but not for a lane of its own plane."
+)
 
 
 class _Frame(dict[Value, Data]):
@@ -43,9 +46,9 @@ class Interpreter:
         failures: list[KernelError],
     ) -> None:
         """`given` has the constants and parameters. The first failed check goes into `failures`."""
-        self._flow, order = flow, memory.order
+        self._flow = flow
         self._special = special = Instructions(program, memory)
-        self._batch: Batch = order.batch
+        self._batch: Batch = memory.order.batch
         self._registers = dict(given)
         self._scheduler = Scheduler(self._batch)
         self._watchdog = Watchdog(self._registers, lambda: memory.digest() + special.digest())
@@ -64,8 +67,8 @@ class Interpreter:
             ops.STORE: partial(_where_allowed, partial(accesses.store, memory)),
             ops.ATOMIC: partial(_where_allowed, partial(accesses.atomic, memory)),
             ops.FENCE: lambda op, units: memory.signals.fence(op.attr, units),
-            ops.SYNC_CUBE: partial(_sync_cube, self._laps, order),
-            ops.SYNC_PLANE: lambda op, units: order.sync_plane(units),
+            ops.SYNC_CUBE: partial(_sync_cube, self._laps, memory),
+            ops.SYNC_PLANE: partial(_sync_plane, memory),
             ops.BALLOT: partial(planes.ballot, self._batch),
             ops.SHUFFLE: partial(planes.shuffle, self._batch),
             ops.PLANE_REDUCE: partial(planes.reduce, self._batch),
@@ -174,6 +177,21 @@ class Interpreter:
         self._registers[value] = held = spread(held, self._batch.units)
         held[..., units] = data
 
+    def _held_back(self, among: Mask) -> str:
+        """Tells of a unit that could go on, but for lanes of its plane that wait at a `cj.Barrier`."""
+        plane, parked = self._batch.plane, self._scheduler.parked
+        waiting = np.concatenate([units for _, units in self._waiting])
+        held = np.setdiff1d(np.concatenate([*parked.values()]), waiting)
+        for op, units in self._waiting:
+            if op.code is ops.INSTRUCTION and len(
+                found := held[among[held] & np.isin(plane[held], plane[units])]
+            ):
+                return (
+                    f"\nMeanwhile {self._batch.describe(found[0])} cannot go on, as lanes of its plane"
+                    " wait in another branch. Lanes of one plane may not wait for each other."
+                )
+        return ""
+
     def _deadlock(self) -> DeadlockError:
         """Blames first the waits of a cluster in which nothing runs, since others may wait for that one."""
         batch = self._batch
@@ -185,16 +203,12 @@ class Interpreter:
                 if len(units := waiting[cluster[waiting] == min(halted)]):
                     operands = map(self._frame(units).__getitem__, op.args)
                     reasons[op] = self._special.explain(op, units, *operands)
-            return DeadlockError(
-                "Deadlock: " + "\nAlso, ".join(reasons.values()), *(op.line for op in reasons)
-            )
+            text = "Deadlock: " + "\nAlso, ".join(reasons.values()) + self._held_back(cluster == min(halted))
+            return DeadlockError(text, *(op.line for op in reasons))
         loop, units = min(self._yielded, key=lambda entry: entry[1][0])
-        return DeadlockError(
-            f"Deadlock: {batch.describe(units[0])} can never leave this loop, as nothing that can still run"
-            " changes what it waits for. A unit may wait for another plane of its cube or for an earlier"
-            " cube, but not for a lane of its own plane.",
-            loop.line,
-        )
+        reason = _POLLS_IN_VAIN if loop in self._flow.polling else "its trips repeat exactly."
+        text = f"Deadlock: {batch.describe(units[0])} can never leave this loop, as {reason}"
+        return DeadlockError(text, loop.line)
 
 
 def _where_allowed(
@@ -212,6 +226,12 @@ def _where_allowed(
     return result
 
 
-def _sync_cube(laps: Laps, order: Ordering, op: Op, units: Units) -> None:
+def _sync_cube(laps: Laps, memory: Memory, op: Op, units: Units) -> None:
     laps.require_same(op, units)
-    order.sync_cube(units)
+    memory.order.sync_cube(units)
+    memory.signals.meet(units, memory.order.batch.cube)
+
+
+def _sync_plane(memory: Memory, op: Op, units: Units) -> None:
+    memory.order.sync_plane(units)
+    memory.signals.meet(units, memory.order.batch.plane)

@@ -12,7 +12,8 @@ from cubejit.backends.sim.interpreter import Interpreter
 from cubejit.backends.sim.layout import Layout
 from cubejit.backends.sim.memory import Memory
 from cubejit.backends.sim.naming import name_declared
-from cubejit.backends.sim.ordering import Ordering, needs_graph
+from cubejit.backends.sim.ordering import Ordering
+from cubejit.backends.sim.survey import Survey
 from cubejit.backends.sim.traffic import Traffic
 from cubejit.backends.sim.unwritten import Allocation
 from cubejit.errors import KernelError
@@ -31,8 +32,7 @@ class Simulation:
     def __init__(self, program: Program, target: Target) -> None:
         self._program, self._target = program, target
         self._flow = Flow(program)
-        self._needs_graph = needs_graph(program)
-        self._written = passes.written_buffers(program)
+        self._survey = Survey(program)
         self._declared = name_declared(program)
         self._shared_offsets = passes.pack_shared(program).offsets
 
@@ -46,10 +46,10 @@ class Simulation:
         values: dict[Any, Any] = dict(zip(self._program.params, args, strict=True))
         grid = Grid(self._program.grid, counts, self._target.plane_dim)
         cubes = self._cubes_per_batch(grid)
-        order = Ordering(grid, cubes * grid.cube_units, self._needs_graph)
+        order = Ordering(grid, cubes * grid.cube_units, self._survey.needs_graph)
         buffers = [param for param in self._program.params if isinstance(param, Buffer)] + [*self._declared]
         layouts = [self._layout(buffer, values) for buffer in buffers]
-        memory = Memory(layouts, self._written, allocations, order, traffic)
+        memory = Memory(layouts, self._survey, allocations, order, traffic)
         failures: list[KernelError] = []
         with np.errstate(all="ignore"):
             given = self._flow.constants | {

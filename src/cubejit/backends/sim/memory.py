@@ -13,6 +13,7 @@ from cubejit.backends.sim.ordering import Event, Ordering, Stamps
 from cubejit.backends.sim.races import READ, WRITE, Kind
 from cubejit.backends.sim.signals import Signals
 from cubejit.backends.sim.storage import Stretch, Touch, Window, overlapping
+from cubejit.backends.sim.survey import Survey
 from cubejit.backends.sim.traffic import Traffic
 from cubejit.backends.sim.unwritten import Allocation, written_flags
 from cubejit.errors import BoundsError, KernelError, Line
@@ -23,13 +24,13 @@ class Memory:
     def __init__(
         self,
         layouts: Collection[Layout],
-        written: Collection[Buffer],
+        survey: Survey,
         allocations: list[Allocation],
         order: Ordering,
         traffic: Traffic | None,
     ) -> None:
-        self._layouts, self._written, self._traffic = layouts, written, traffic
-        self.order, self.signals = order, Signals(order)
+        self._layouts, self._survey, self._traffic = layouts, survey, traffic
+        self.order, self.signals = order, Signals(order, survey.reaches)
         self.windows: dict[Buffer, Window] = {}
         for group in overlapping(self._in_space("global")):
             stretch = self._open(group, copies=1, units=0)
@@ -49,8 +50,9 @@ class Memory:
         return [layout for layout in self._layouts if layout.buffer.space == space]
 
     def _open(self, group: list[Layout], copies: int, units: int) -> Stretch:
-        is_written = any(each.buffer.space != "global" or each.buffer in self._written for each in group)
-        stretch = Stretch(group, copies, is_written, self.order)
+        buffers, survey = {layout.buffer for layout in group}, self._survey
+        is_written = group[0].buffer.space != "global" or bool(buffers & survey.written)
+        stretch = Stretch(group, copies, is_written, bool(buffers & survey.may_race), self.order)
         self.windows |= {layout.buffer: Window(layout, stretch, units) for layout in group}
         return stretch
 

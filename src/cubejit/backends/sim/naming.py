@@ -29,10 +29,14 @@ def _assigned_from_calls(line: Line) -> list[str]:
         statements = ast.parse(linecache.getline(*line).strip()).body
     except SyntaxError:  # part of a longer statement
         return []
-    match statements:
-        case [ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values))]:
+    return [name for statement in statements for name in _targets(statement)]
+
+
+def _targets(statement: ast.stmt) -> list[str]:
+    match statement:
+        case ast.Assign(targets=[ast.Tuple(elts=targets)], value=ast.Tuple(elts=values)):
             pairs = zip(targets, values, strict=False)
             return [ast.unparse(target) for target, value in pairs if isinstance(value, ast.Call)]
-        case [ast.Assign(targets=[ast.Name() | ast.Attribute() as target])]:
+        case ast.Assign(targets=[ast.Name() | ast.Attribute() as target]):
             return [ast.unparse(target)]
     return []

@@ -11,34 +11,20 @@ graph of `Knowledge`, which is searched only for the pairs of accesses that thos
 from __future__ import annotations
 
 import bisect
-import heapq
-from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cubejit.backends.sim.batch import Batch, Grid, Mask, Units, grouped, run_starts, split
+from cubejit.backends.sim.knowledge import Knowledge, Origin, Search, add_to, differ, join, pool, unpublished
 from cubejit.backends.sim.layout import Layout
 from cubejit.errors import Line
-from cubejit.ir import Program, ops
 
 Stamps = NDArray[np.int64]
-# Accesses by their origin. A cube, a plane and a unit go by the number of their first unit in the grid.
-Origin = tuple[Literal["cube", "plane", "unit", "stamp"], int]
 _MANY = 64  # questions to the graph, from which on it pays to ask them in groups
-
-
-def needs_graph(program: Program) -> bool:
-    """Whether anything but `sync_cube` may order the units."""
-    return any(
-        op.code in (ops.FENCE, ops.SYNC_PLANE, ops.INSTRUCTION)
-        or (op.code is ops.ATOMIC and op.attr.order != "relaxed")
-        for op in program.body.walk()
-    )
 
 
 class Event(NamedTuple):
@@ -48,62 +34,6 @@ class Event(NamedTuple):
     layout: Layout
     verb: str
     asynchronous: bool = False  # whether it goes through the hardware's asynchronous proxy
-
-
-@dataclass(eq=False, slots=True)
-class Knowledge:
-    """Accesses that are known to be over: each origin's before its time, and all that the parents know."""
-
-    time: int  # no time here or in a parent is later
-    covers: tuple[tuple[Origin, int], ...] = ()
-    parents: tuple[Knowledge, ...] = field(default=(), repr=False)
-    publishes: bool = True  # if not, it tells that ordinary writes are over, but does not show their values
-
-    def __lt__(self, other: Knowledge) -> bool:
-        return self.time > other.time  # a heap gives the latest first
-
-
-def join(parts: Iterable[Knowledge | None]) -> Knowledge | None:
-    distinct = tuple(part for part in dict.fromkeys(parts) if part)
-    if len(distinct) == 2 and distinct[1] in distinct[0].parents:
-        return distinct[0]
-    if len(distinct) > 1:
-        return Knowledge(max(part.time for part in distinct), parents=distinct)
-    return distinct[0] if distinct else None
-
-
-def of_stamps(stamps: Iterable[int]) -> Knowledge:
-    covers: Any = tuple((("stamp", stamp), stamp + 1) for stamp in stamps)
-    return Knowledge(max((time for _, time in covers), default=0), covers)
-
-
-def unpublished(knowledge: Knowledge) -> Knowledge:
-    return Knowledge(knowledge.time, parents=(knowledge,), publishes=False)
-
-
-class _Search:
-    """Reads a piece of knowledge from the latest back, only as far as the questions need."""
-
-    def __init__(self, root: Knowledge, for_values: bool) -> None:
-        self._for_values = for_values
-        self._frontier, self._seen = [root], {root}
-        self._times: dict[Origin, int] = {}
-
-    def finds(self, stamp: int, origins: tuple[Origin, ...]) -> bool:
-        times, frontier = self._times, self._frontier
-        while not any(times.get(origin, 0) > stamp for origin in origins):
-            if not frontier or frontier[0].time <= stamp:
-                return False
-            node = heapq.heappop(frontier)
-            if self._for_values and not node.publishes:
-                continue
-            for origin, time in node.covers:
-                times[origin] = max(time, times.get(origin, 0))
-            for parent in node.parents:
-                if parent not in self._seen:
-                    self._seen.add(parent)
-                    heapq.heappush(frontier, parent)
-        return True
 
 
 class Ordering:
@@ -118,7 +48,7 @@ class Ordering:
         self._events: list[Event | None] = []
         self._batch_starts: list[int] = []
         self._first_units: list[int] = []
-        self._search = lru_cache(maxsize=256)(_Search)
+        self._search = lru_cache(maxsize=256)(Search)
 
     def begin(self, batch: Batch) -> None:
         self.batch = batch
@@ -167,29 +97,28 @@ class Ordering:
     def circles(self, units: Units) -> NDArray[np.intp]:
         """A small number for each unit, which neighbours in a cube share if they have learnt the same."""
         span = slice(units.min(), units.max() + 1)
-        # Comparing addresses is far faster than comparing the objects.
-        learnt, cube = np.frombuffer(self.learnt[span].tobytes(), np.intp), self.batch.cube[span]
-        differs = np.append(False, (learnt[1:] != learnt[:-1]) | (cube[1:] != cube[:-1]))
-        return np.cumsum(differs)[units - span.start]
+        differs = differ(self.learnt[span]) | (np.diff(self.batch.cube[span]) != 0)
+        numbers: NDArray[np.intp] = np.append(0, np.cumsum(differs))[units - span.start]
+        return numbers
 
     def maker(self, stamps: Stamps) -> Units:
         """The places in their batch of the units that made these accesses."""
         return stamps & (self.step - 1)
 
-    def same_cubes(self, stamps: Stamps, units: Units, cubes: int = 1) -> NDArray[np.bool_]:
+    def same_cubes(self, stamps: Stamps, units: Units, cubes: int = 1) -> Mask:
         """Where an access was made in the same run of `cubes` cubes as a unit is in."""
         cube = self._cube // cubes if cubes > 1 else self._cube
-        same: NDArray[np.bool_] = cube.take(self.maker(stamps), mode="clip") == cube[units]
+        same: Mask = cube.take(self.maker(stamps), mode="clip") == cube[units]
         return same & (stamps >= self._batch_starts[-1])
 
-    def is_above(self, stamps: Stamps, units: Units) -> NDArray[np.bool_]:
+    def is_above(self, stamps: Stamps, units: Units) -> Mask:
         """Where the unit that made an access has a higher number in the grid than another unit."""
         return (self.maker(stamps) > units) & (stamps >= self._batch_starts[-1])
 
-    def plainly_before(self, stamps: Stamps, units: Units) -> NDArray[np.bool_]:
+    def plainly_before(self, stamps: Stamps, units: Units) -> Mask:
         """Where program order or a barrier puts an access before all that a unit does next."""
         makers = self.maker(stamps)
-        before: NDArray[np.bool_] = (makers == units) | (stamps < self.cube_sync[units])
+        before: Mask = (makers == units) | (stamps < self.cube_sync[units])
         if self._planes_synced:
             plane = self._plane
             before |= (plane.take(makers, mode="clip") == plane[units]) & (stamps < self.plane_sync[units])
@@ -239,10 +168,10 @@ class Ordering:
             return False
         if self.is_engine(stamp):
             return self._search(knowledge, False).finds(stamp, (("stamp", stamp),))
-        origins: Any = (by,) if by else (("stamp", stamp), *self._origins(self.unit_of(stamp)))
+        origins = (by,) if by else (("stamp", stamp), *self._origins(self.unit_of(stamp)))
         return self._search(knowledge, for_values).finds(stamp, origins)
 
-    def _origins(self, unit: Any) -> tuple[tuple[Any, Any], ...]:
+    def _origins(self, unit: Any) -> tuple[tuple[str, Any], ...]:
         place = unit % self._grid.cube_units
         return ("unit", unit), ("plane", unit - place % self._grid.plane_dim), ("cube", unit - place)
 
@@ -272,8 +201,7 @@ class Ordering:
 
     def _pool(self, units: Units, groups: NDArray[np.intp]) -> None:
         if self._anything_learnt:
-            for _, group in split(units, groups[units]):
-                self.learnt[group] = join(self.learnt[group])
+            pool(self.learnt, units, groups)
 
     def past_of(self, units: Units) -> Knowledge:
         """All that some units know to be over, for others to learn."""
@@ -297,8 +225,8 @@ class Ordering:
         """Likewise for one unit: now, or as it was at a moment."""
         time, plane_sync, cube_sync, learnt = moment or self.moments(np.array([unit]))[0]
         origins = self._origins(self.batch.first_unit + unit)
-        covers = tuple(zip(origins, (time, plane_sync, cube_sync), strict=True))
-        return Knowledge(time, covers, (learnt,) if learnt else ())
+        covers = zip(origins, (time, plane_sync, cube_sync), strict=True)
+        return Knowledge(time, tuple(cover for cover in covers if cover[1]), (learnt,) if learnt else ())
 
     def moments(self, units: Units) -> list[Moment]:
         states = (self.plane_sync[units].tolist(), self.cube_sync[units].tolist(), self.learnt[units])
@@ -310,10 +238,8 @@ class Ordering:
             self._anything_learnt = True
 
     def teach(self, units: Units, knowledge: Knowledge | None) -> None:
-        """Units that knew the same go on sharing one object, and so one search."""
         if knowledge:
-            merged = {known: join((known, knowledge)) for known in dict.fromkeys(self.learnt[units])}
-            self.learnt[units] = [merged[known] for known in self.learnt[units]]
+            add_to(self.learnt, units, knowledge)
             self._anything_learnt = True
 
 

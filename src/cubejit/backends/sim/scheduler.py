@@ -12,7 +12,7 @@ import numpy as np
 from cubejit.backends.sim.batch import Batch, Data, Units
 from cubejit.backends.sim.blocks import Block, Edge, steering_values
 from cubejit.errors import DeadlockError
-from cubejit.ir import Op, Value
+from cubejit.ir import Op, Value, ops
 
 Queue = dict[Block, Units]
 
@@ -56,7 +56,8 @@ class Laps:
 
     def __init__(self, batch: Batch, loops_around: dict[Op, list[Op]]) -> None:
         self._batch, self._loops_around = batch, loops_around
-        self._laps = {loop: np.zeros(batch.size, np.int64) for loop in set().union(*loops_around.values())}
+        synced = {loop for op, loops in loops_around.items() if op.code is ops.SYNC_CUBE for loop in loops}
+        self._laps = {loop: np.zeros(batch.size, np.int64) for loop in synced}
 
     def follow(self, edge: Edge, units: Units) -> None:
         if edge.enters in self._laps:

@@ -6,13 +6,17 @@ audiences up to its own.
 
 from collections.abc import Hashable, Iterable
 
-from cubejit.backends.sim.batch import Units
-from cubejit.backends.sim.ordering import Knowledge, Moment, Ordering, join, of_stamps
+import numpy as np
+from numpy.typing import NDArray
+
+from cubejit.backends.sim.batch import Units, split
+from cubejit.backends.sim.knowledge import Knowledge, join, of_stamps, pool
+from cubejit.backends.sim.ordering import Moment, Ordering
 from cubejit.ir import Atomic
 from cubejit.ir.attrs import Scope
 
 CUBE, CLUSTER, DEVICE = range(3)
-Channels = dict[tuple[int, int], Knowledge | None]  # by reach, and the cube's or the cluster's number
+Channels = dict[tuple[int, int], Knowledge | None]  # by level, and the cube's or the cluster's number
 
 
 def reach(scope: Scope) -> int:
@@ -30,34 +34,55 @@ def acquires(atomic: Atomic) -> bool:
 class Signals:
     """What each location carries in one launch, and what the present batch's fences need."""
 
-    def __init__(self, order: Ordering) -> None:
-        self._order = order
+    def __init__(self, order: Ordering, reaches: list[int]) -> None:
+        self._order, self._reaches = order, reaches
         self._carried: dict[Hashable, Channels] = {}
-        self.begin()
 
     def begin(self) -> None:
-        # By reach, then unit: its last fence, and what its relaxed reads have seen since.
-        self._fenced: list[dict[int, Moment]] = [{}, {}, {}]
-        self._glimpsed: list[dict[int, Knowledge | None]] = [{}, {}, {}]
+        # By level, a place in `reaches`, and then by unit:
+        shape = len(self._reaches), self._order.batch.size
+        self._fenced: list[dict[int, Moment]] = [{} for _ in self._reaches]  # its last fence
+        self._glimpsed = np.full(shape, None)  # what its relaxed reads have seen since
+        self._to_pass_on = np.full(shape, None)  # what lay before the last fence of its plane
+        self._passed_on = np.full(shape, None)  # the same, of the units that it has met at a barrier
+
+    def _levels(self, scope: Scope) -> int:
+        return self._reaches.index(reach(scope)) + 1
 
     def fence(self, scope: Scope, units: Units) -> None:
-        numbers, levels = units.tolist(), range(reach(scope) + 1)
-        for level in levels:
-            for unit in self._glimpsed[level].keys() & numbers:
-                self._order.learn(unit, self._glimpsed[level].pop(unit))
-        moments = dict(zip(numbers, self._order.moments(units), strict=True))
-        for level in levels:
-            self._fenced[level] |= moments
+        order, levels = self._order, self._levels(scope)
+        for glimpsed in self._glimpsed[:levels]:
+            for unit in units[glimpsed[units].astype(bool)].tolist():
+                order.learn(unit, glimpsed[unit])
+            glimpsed[units] = None
+        moments = dict(zip(units.tolist(), order.moments(units), strict=True))
+        for fenced in self._fenced[:levels]:
+            fenced |= moments
+        for _, plane in split(units, order.batch.plane[units]):
+            self._to_pass_on[:levels, plane] = order.past_of(plane)
+
+    def meet(self, units: Units, groups: NDArray[np.intp]) -> None:
+        """A barrier lets one unit write a flag for the others' fences, or read it for them."""
+        if self._are_in_use():
+            self._passed_on[:, units] = self._to_pass_on[:, units]
+            for knowledge in (*self._glimpsed, *self._passed_on):
+                pool(knowledge, units, groups)
+            self._to_pass_on[:, units] = self._passed_on[:, units]
+
+    def _are_in_use(self) -> bool:
+        return bool(self._carried or any(self._fenced))
 
     def matter_to(self, atomic: Atomic) -> bool:
-        return releases(atomic) or bool(self._carried or self._fenced[CUBE])
+        return releases(atomic) or self._are_in_use()
 
     def pass_through(self, atomic: Atomic, accesses: Iterable[tuple[int, Hashable, int, bool]]) -> None:
         """Follows one atomic. Each access is a unit, its location, its stamp and whether it wrote."""
         order, batch = self._order, self._order.batch
+        reaches = self._reaches[: self._levels(atomic.scope)]
+        cube_units, cluster_cubes = batch.grid.cube_units, batch.grid.cluster_cubes
         for unit, location, stamp, wrote in accesses:
-            cube = batch.first_cube + unit // batch.grid.cube_units
-            audiences = [*enumerate((cube, cube // batch.grid.cluster_cubes, 0))][: reach(atomic.scope) + 1]
+            cube = batch.first_cube + unit // cube_units
+            audiences = [*enumerate((cube, cube // cluster_cubes, 0)[each] for each in reaches)]
             if atomic.kind == "store":
                 self._carried.pop(location, None)
             elif channels := self._carried.get(location):
@@ -75,10 +100,10 @@ class Signals:
         if acquires(atomic):
             self._order.learn(unit, knowledge)
         elif knowledge:
-            self._glimpsed[level][unit] = join((self._glimpsed[level].get(unit), knowledge))
+            self._glimpsed[level, unit] = join((self._glimpsed[level, unit], knowledge))
 
     def _since_fence(self, unit: int, level: int, stamp: int) -> Knowledge | None:
-        """What a relaxed write sends: all before its unit's last fence, and itself."""
-        if not (moment := self._fenced[level].get(unit)):
-            return None
-        return join((of_stamps([stamp]), self._order.past(unit, moment)))
+        """What a relaxed write sends: all before the fences of its unit and of those it met, and itself."""
+        moment = self._fenced[level].get(unit)
+        fenced = join((moment and self._order.past(unit, moment), self._passed_on[level, unit]))
+        return fenced and join((of_stamps([stamp]), fenced))

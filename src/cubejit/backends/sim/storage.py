@@ -21,7 +21,9 @@ class Stretch:
     They are divided into *cells*, so that any element is a whole number of them.
     """
 
-    def __init__(self, layouts: list[Layout], copies: int, is_written: bool, order: Ordering) -> None:
+    def __init__(
+        self, layouts: list[Layout], copies: int, is_written: bool, may_race: bool, order: Ordering
+    ) -> None:
         space = layouts[0].buffer.space
         self.start = layouts[0].start
         self.pitch = max(layout.end for layout in layouts) - self.start
@@ -37,7 +39,7 @@ class Stretch:
         self.cells = len(self.bytes) // self.cell
         self.is_written = is_written
         self.history = None
-        if is_written and space != "local":
+        if is_written and may_race and space != "local":
             within_cube = space == "shared" and order.batch.grid.cluster_cubes == 1
             self.history = History(self.cells, order, within_cube=within_cube)
         # For each cell, what tells whether it is initialised: in global memory a flag, elsewhere a stamp.

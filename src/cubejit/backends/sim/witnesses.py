@@ -13,7 +13,8 @@ from cubejit.backends.sim.batch import Mask, Units, grouped
 from cubejit.backends.sim.ordering import Ordering, Stamps
 
 Cells = NDArray[np.intp]
-_CHUNK = 1 << 16  # entries of a log that are sorted, or compared, at a time
+_CHUNK = 1 << 15  # entries of a log that are sorted, or compared, at a time
+_MOST_UNSORTED = 1 << 19  # often a barrier makes sorting needless
 
 
 class Rivals(NamedTuple):
@@ -91,31 +92,41 @@ class Everyone:
         displaced = ~(lost | self._order.plainly_before(earlier, units))
         for chosen, logged in ((displaced, earlier), (lost, stamps)):
             if count := np.count_nonzero(chosen):
-                self._unsorted.append(_Log(cells[chosen], logged[chosen]))
+                self._unsorted.append(self._log(cells[chosen], logged[chosen]))
                 self._unsorted_length += int(count)
-        if self._unsorted_length >= _CHUNK:
+        if self._unsorted_length >= _MOST_UNSORTED:
             self._sort()
 
+    def _log(self, cells: Cells, stamps: Stamps) -> _Log:
+        return _Log(_narrow(cells, len(self._newest)), _narrow(stamps, self._order.clock))
+
     def _sort(self) -> None:
-        """Merges logs of like lengths, so that there are few and a unit that polls does not fill them."""
-        logs, length = self._unsorted, self._unsorted_length
-        while self._sorted and len(self._sorted[-1].cells) <= min(2 * length, 2 * _CHUNK):
-            logs.append(self._sorted.pop())
-            length += len(logs[-1].cells)
+        while self._unsorted:
+            logs, length = [], 0
+            while self._unsorted and length < _CHUNK:
+                logs.append(self._unsorted.pop())
+                length += len(logs[-1].cells)
+            # Merging like lengths keeps the logs few, and a unit that polls from filling them.
+            while self._sorted and len(self._sorted[-1].cells) <= min(2 * length, 2 * _CHUNK):
+                logs.append(self._sorted.pop())
+                length += len(logs[-1].cells)
+            self._merge(logs)
+        self._unsorted_length = 0
+
+    def _merge(self, logs: list[_Log]) -> None:
         cells, stamps = (np.concatenate(column, dtype=np.int64) for column in zip(*logs, strict=True))
         cells, stamps = cells[stamps != 0], stamps[stamps != 0]
-        self._unsorted, self._unsorted_length = [], 0
         if len(cells):
             authors = self._order.authors(stamps)
             by_cell, starts = grouped(cells * (authors.max() + 1) + authors)
-            cells, stamps = cells[by_cell[starts]], np.maximum.reduceat(stamps[by_cell], starts)
-            self._sorted.append(_Log(_narrow(cells, len(self._newest)), _narrow(stamps, self._order.clock)))
+            self._sorted.append(
+                self._log(cells[by_cell[starts]], np.maximum.reduceat(stamps[by_cell], starts))
+            )
 
     def rivals(self, cells: Cells, units: Units, excused: Mask | None) -> Iterator[Rivals]:
         """The items that are `excused` may be left out."""
         yield Rivals(slice(None), self._newest, cells)
-        if self._unsorted:
-            self._sort()
+        self._sort()
         items = np.arange(len(cells)) if excused is None else np.flatnonzero(~excused)
         if not (self._sorted and len(items)):
             return

@@ -16,6 +16,7 @@ from cubejit.backends.sim.instructions.barriers import Barriers
 from cubejit.backends.sim.instructions.clusters import Clusters
 from cubejit.backends.sim.instructions.copies import Copies
 from cubejit.backends.sim.instructions.meetings import (
+    WARPGROUP,
     Gate,
     NamedBarriers,
     Registers,
@@ -81,7 +82,7 @@ class Instructions:
         }
 
     def execute(self, op: Op, units: Units, *operands: Data) -> list[Data] | None:
-        self._require_whole_planes(op, units)
+        self._require_whole_groups(op, units)
         results: list[Data] | None = self._handlers[op.attr.instruction](
             op, units, *_each(op, units, operands)
         )
@@ -89,7 +90,7 @@ class Instructions:
 
     def are_ready(self, op: Op, units: Units, *operands: Data) -> Mask:
         """Which units may go on at an operation that `may_wait`. The others come again in each round."""
-        self._require_whole_planes(op, units)
+        self._require_whole_groups(op, units)
         return self._gate(op).is_open(op, units, *_each(op, units, operands))
 
     def explain(self, op: Op, units: Units, *operands: Data) -> str:
@@ -117,16 +118,21 @@ class Instructions:
             self._cube if op.code is ops.SYNC_CUBE else self._gates.get(op.attr.instruction, self._warpgroup)
         )
 
-    def _require_whole_planes(self, op: Op, units: Units) -> None:
-        batch = self._batch
-        in_planes = op.code is ops.INSTRUCTION and op.attr.instruction.group in ("plane", "warpgroup")
-        if in_planes and not (whole := batch.are_whole(batch.plane, units)).all():
+    def _require_whole_groups(self, op: Op, units: Units) -> None:
+        """Planes of a warpgroup may come one by one, but there must be four."""
+        batch, group = self._batch, op.code is ops.INSTRUCTION and op.attr.instruction.group
+        if group not in ("plane", "warpgroup"):
+            return
+        whole, left_over = batch.are_whole(batch.plane, units), batch.grid.cube_units % WARPGROUP
+        beyond = units[batch.place[units] >= batch.grid.cube_units - left_over]
+        if not whole.all():
             missing = np.setdiff1d(batch.units[batch.plane == batch.plane[units[whole.argmin()]]], units)[0]
-            raise KernelError(
-                f"A whole {op.attr.instruction.group} must reach {op.attr.instruction} together, but"
-                f" {batch.describe(missing)} is not with its plane.",
-                op.line,
-            )
+            fault = f"{batch.describe(missing)} is not with its plane"
+        elif group == "warpgroup" and len(beyond):
+            fault = f"that of {batch.describe(beyond[0])} has only {left_over} units"
+        else:
+            return
+        raise KernelError(f"A whole {group} must reach {op.attr.instruction} together, but {fault}.", op.line)
 
 
 def _each(op: Op, units: Units, operands: tuple[Data, ...]) -> list[Data]:

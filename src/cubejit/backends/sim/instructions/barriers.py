@@ -7,8 +7,8 @@ import numpy as np
 
 from cubejit.backends.sim.batch import Data, Mask, Units, split
 from cubejit.backends.sim.instructions.clusters import Clusters
+from cubejit.backends.sim.knowledge import Knowledge, join, unpublished
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import Knowledge, join, unpublished
 from cubejit.backends.sim.races import Kind
 from cubejit.backends.sim.storage import Touch
 from cubejit.errors import KernelError

@@ -16,7 +16,7 @@ class Clusters:
     def __init__(self, memory: Memory) -> None:
         self._memory, self._order, self._batch = memory, memory.order, memory.order.batch
         self._size = self._batch.grid.cluster_cubes * self._batch.grid.cube_units
-        self.has_ended, self._has_arrived, self._may_go = np.zeros((3, self._batch.size), bool)
+        self.has_ended, self._has_arrived, self._may_go, self._has_met = np.zeros((4, self._batch.size), bool)
         self._visits: dict[tuple[int, Hashable], int] = {}  # by cube and visitor: the stamp of the last
 
     def have_met(self, op: Op, units: Units) -> Mask:
@@ -31,7 +31,7 @@ class Clusters:
         return may_go
 
     def leave(self, op: Op, units: Units) -> None:
-        self._may_go[units] = False
+        self._may_go[units], self._has_met[units] = False, True
 
     def explain(self, op: Op, units: Units) -> str:
         members = self._batch.units.reshape(-1, self._size)[units[0] // self._size]
@@ -46,6 +46,13 @@ class Clusters:
 
     def store(self, op: Op, units: Units, offsets: Data, ranks: Data, values: Data) -> None:
         self._memory.write(self.reach(op, "writes", units, offsets, ranks), values)
+        is_remote = self._batch.in_cluster(units, ranks) != self._batch.cube[units]
+        if (early := is_remote & ~self._has_met[units]).any():
+            raise KernelError(
+                f"A cube may not have started: {self._batch.describe(units[early][0])} writes the shared"
+                f" memory of rank {ranks[early][0]} before any cj.sync_cluster().",
+                op.line,
+            )
 
     def reach(self, op: Op, verb: str, units: Units, offsets: Data, ranks: Data) -> Touch:
         """Locates accesses to the shared memory of the cubes with these ranks."""

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from cubejit.backends.sim.batch import Data, Units
 from cubejit.backends.sim.instructions.barriers import Barriers
 from cubejit.backends.sim.instructions.groups import Groups
+from cubejit.backends.sim.knowledge import join, of_stamps
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import join, of_stamps
 from cubejit.backends.sim.races import READ, WRITE
 from cubejit.ir import Op
 

@@ -1,6 +1,5 @@
 """Places where units wait until enough of them have come."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -9,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cubejit.backends.sim.batch import Batch, Data, Mask, Units, split
-from cubejit.backends.sim.ordering import Knowledge, Ordering, join
+from cubejit.backends.sim.knowledge import Knowledge, join
+from cubejit.backends.sim.ordering import Ordering
 from cubejit.errors import KernelError
 from cubejit.ir import Op
 
@@ -27,11 +27,8 @@ def whole_cube(batch: Batch) -> Gate:
 
 
 def whole_warpgroup(batch: Batch) -> Gate:
-    return _whole(batch, _warpgroups(batch), lambda op: f"a warpgroup's {op.attr.instruction}")
-
-
-def _warpgroups(batch: Batch) -> NDArray[np.intp]:
-    return np.cumsum(batch.place % WARPGROUP == 0)
+    warpgroups = np.cumsum(batch.place % WARPGROUP == 0)
+    return _whole(batch, warpgroups, lambda op: f"a warpgroup's {op.attr.instruction}")
 
 
 def _whole(batch: Batch, groups: NDArray[np.intp], name: Callable[[Op], str]) -> Gate:
@@ -88,6 +85,7 @@ class Registers:
 
 @dataclass
 class _Meeting:
+    first: Op
     arrived: int = 0
     waiting: list[Units] = field(default_factory=list)
     knowledge: Knowledge | None = None
@@ -96,19 +94,29 @@ class _Meeting:
 class NamedBarriers:
     def __init__(self, order: Ordering) -> None:
         self._order, self._batch = order, order.batch
-        self._meetings: dict[tuple[int, int], _Meeting] = defaultdict(_Meeting)
+        self._meetings: dict[tuple[int, int], _Meeting] = {}
         self._has_arrived, self._may_go = np.zeros((2, order.batch.size), bool)
 
     def have_met(self, op: Op, units: Units, ids: Data) -> Mask:
         if (new := ~self._has_arrived[units]).any():
-            named = dict(zip(units[new].tolist(), ids[new].tolist(), strict=True))
-            for _, plane in split(units[new], self._batch.plane[units[new]]):
-                self._arrive(op, plane, (int(self._batch.cube[plane[0]]), named[plane[0]]))
+            for _, lanes in split(np.flatnonzero(new), self._batch.plane[units[new]]):
+                self._arrive(op, units[lanes], ids[lanes])
         may_go: Mask = self._may_go[units]
         return may_go
 
-    def _arrive(self, op: Op, plane: Units, key: tuple[int, int]) -> None:
-        meeting, waits = self._meetings[key], op.attr.options["wait"]
+    def _arrive(self, op: Op, plane: Units, ids: Data) -> None:
+        key, waits = (int(self._batch.cube[plane[0]]), int(ids[0])), op.attr.options["wait"]
+        if (odd := ids != ids[0]).any():
+            unit = self._batch.describe(plane[odd][0])
+            raise KernelError(f"A plane must agree on a named barrier, but {unit} names another.", op.line)
+        meeting = self._meetings.setdefault(key, _Meeting(op))
+        if (sizes := [each.attr.options["units"] for each in (meeting.first, op)])[0] != sizes[1]:
+            raise KernelError(
+                f"Named barrier {ids[0]} is waiting for {sizes[0]} units, and"
+                f" {self._batch.describe(plane[0])} says {sizes[1]}.",
+                meeting.first.line,
+                op.line,
+            )
         self._has_arrived[plane], self._may_go[plane] = True, not waits
         meeting.arrived += self._batch.grid.plane_dim
         meeting.waiting += [plane] * waits

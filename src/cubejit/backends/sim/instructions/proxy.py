@@ -7,8 +7,9 @@ import numpy as np
 
 from cubejit.backends.sim import findings
 from cubejit.backends.sim.batch import Data, Mask, Units
+from cubejit.backends.sim.knowledge import join
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import Moment, Stamps, join
+from cubejit.backends.sim.ordering import Moment, Stamps
 from cubejit.backends.sim.races import READ
 from cubejit.backends.sim.storage import Touch
 from cubejit.errors import RaceError

@@ -12,9 +12,9 @@ from cubejit.backends.sim.instructions.barriers import Barriers
 from cubejit.backends.sim.instructions.clusters import Clusters
 from cubejit.backends.sim.instructions.groups import Groups
 from cubejit.backends.sim.instructions.proxy import Proxy
+from cubejit.backends.sim.knowledge import of_stamps
 from cubejit.backends.sim.layout import Offsets
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import of_stamps
 from cubejit.backends.sim.races import READ, WRITE, Kind
 from cubejit.backends.sim.storage import Touch
 from cubejit.errors import KernelError

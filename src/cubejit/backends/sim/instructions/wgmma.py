@@ -8,9 +8,9 @@ from cubejit.backends.sim.instructions.boxes import swizzled
 from cubejit.backends.sim.instructions.groups import Groups
 from cubejit.backends.sim.instructions.meetings import WARPGROUP
 from cubejit.backends.sim.instructions.proxy import Proxy
+from cubejit.backends.sim.knowledge import of_stamps
 from cubejit.backends.sim.layout import Offsets
 from cubejit.backends.sim.memory import Memory
-from cubejit.backends.sim.ordering import of_stamps
 from cubejit.backends.sim.races import READ, WRITE
 from cubejit.errors import KernelError
 from cubejit.ir import Buffer, Op, Value, ops
