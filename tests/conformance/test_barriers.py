@@ -191,7 +191,7 @@ def misuse(x, mistake, n):
         (0, 2, "A ring of 2 barriers has no number 2.", "ring[n]"),
         (1, 0, "A barrier counts 1 to 1048575 arrivals, not 0.", "arrive(n)"),
         (2, 1, "A bulk copy of 16 bytes, from byte 4", "memcpy_async_tx"),
-        (3, 9, "Index 8 is out of bounds", "memcpy_async("),
+        (3, 9, "A copy of shape (9,) does not fit", "memcpy_async("),
     ],
 )
 def test_broken_rules_are_reported(device, mistake, n, text, line):
@@ -235,3 +235,17 @@ def test_mistakes_name_the_line(mistake, advice):
 
     with complaint(cj.CompileError, advice, at="lambda x, s"):
         run[1, 1](np.zeros(8, np.float32))
+
+
+@pytest.mark.parametrize(("dtype", "length"), [(np.int8, 8), (np.float16, 7), (np.float32, 6)])
+def test_a_copy_to_rows_that_no_vector_divides(device, dtype, length):
+    @cj.kernel
+    def copy(x, out):
+        row, bar = cj.shared(length, x.dtype), cj.Barrier(1)
+        bar.memcpy_async(x, row)
+        bar.arrive_and_wait()
+        out[:] = row
+
+    x, out = np.arange(length, dtype=dtype), np.zeros(length, dtype)
+    copy[1, 1](x, out)
+    np.testing.assert_array_equal(out, x)

@@ -233,3 +233,25 @@ def test_mistakes_name_the_line(mistake, advice):
 
     with complaint(cj.CompileError, advice, at="lambda n"):
         run[1, 1](4)
+
+
+@pytest.mark.parametrize("name", ["cpu", "sim"])
+def test_planes_must_reach_a_barrier_in_the_same_iteration(name):
+    @cj.kernel
+    def staggered(turns):
+        for turn in range(2):
+            if turns[cj.PLANE_POS] == turn:
+                cj.sync_cube()
+
+    with cj.device(name), complaint(cj.DeadlockError, "sync_cube()", at="cj.sync_cube()"):
+        staggered[1, 64](np.arange(2))
+
+
+def test_a_cube_of_one_plane_must_reach_a_cube_operation_whole(device):
+    @cj.kernel
+    def partial_sum(x):
+        if x[cj.UNIT_POS] > 3:
+            x[cj.UNIT_POS] = cj.cube.sum(1)
+
+    with complaint(cj.DeadlockError, "Only some units", at="cj.cube.sum"):
+        partial_sum[1, 20](np.arange(20))

@@ -291,3 +291,15 @@ def test_mistakes_on_the_host_and_in_a_kernel(mistake, advice):
     assert advice in caught.value.message
     with complaint(cj.CompileError, advice, at="lambda x"):
         run[1, 1](counting(2, 2, 2))
+
+
+def test_a_view_transposes_in_any_order(device):
+    @cj.kernel
+    def copy(view, out):
+        out[cj.position()] = view.transpose(1, 2, 0)[cj.position()]
+
+    x = np.arange(24).reshape(2, 3, 4)
+    expected = x.transpose(0, 2, 1).transpose(1, 2, 0)
+    out = np.zeros(expected.shape, x.dtype)
+    copy.over(out.shape)(cj.View(x, cj.PermutedLayout(x.shape, (0, 2, 1))), out)
+    np.testing.assert_array_equal(out, expected)

@@ -93,6 +93,7 @@ class Buffer:
     small: bool = True  # whether the offset of every element fits an i32
     contiguous: bool = False  # whether the elements follow each other in C order
     overlaps: bool = False  # whether it shares memory with another parameter
+    internal: bool = False  # the language's own shared memory, which never takes that of the user's arrays
     streamed: bool = False  # whether each element is read about once, so that caches should drop it first
 
     @property

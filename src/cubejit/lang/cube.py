@@ -3,12 +3,13 @@
 import functools
 from typing import Any
 
-from cubejit.frontend import Vector, current, func
+from cubejit.errors import DeadlockError
+from cubejit.frontend import Vector, current, func, messages
 from cubejit.frontend.primitives import cast
 from cubejit.ir.attrs import Combine
 from cubejit.lang import plane
 from cubejit.lang.functions import div_ceil, select
-from cubejit.lang.memory import shared, sync_cube
+from cubejit.lang.memory import internal_shared, sync_cube
 from cubejit.lang.positions import PLANE_POS, UNIT_POS_PLANE, cubes
 from cubejit.lang.tensor import vectorized
 
@@ -23,9 +24,12 @@ def _over_planes(total: Any, lane: int, combine: Combine, before: Any = None) ->
     units, width = cubes("A cube operation").units, current().target.plane_dim
     planes, neutral = div_ceil(units, width), plane.identity(combine, total.dtype)
     if planes == 1:
+        text = "Only some units of a cube reach this cube operation. Move it to where all of them pass."
+        if current().checked or current().target.has("always_checked"):
+            messages.check(plane.votes(True) == (1 << units) - 1, DeadlockError, text)
         return total if before is None else neutral
     lanes = len(total) if isinstance(total, Vector) else 0
-    totals = shared(planes * (lanes or 1), total.dtype)
+    totals = internal_shared(planes * (lanes or 1), total.dtype)
     totals = (vectorized(totals, lanes) if lanes else totals).unchecked
     if lane == UNIT_POS_PLANE:
         totals[PLANE_POS] = total

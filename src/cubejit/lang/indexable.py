@@ -6,11 +6,13 @@ import enum
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from cubejit.errors import BoundsError, CompileError
 from cubejit.frontend import current, is_const, messages
+from cubejit.frontend.indexing import as_index
+from cubejit.frontend.objects import FIXED
 from cubejit.frontend.primitives import assignable, cast, common_type
 from cubejit.frontend.trace import active as tracing
 from cubejit.frontend.values import is_number
@@ -129,7 +131,23 @@ class Indexable(ABC):
     @property
     def T(self) -> Indexable:
         """The axes in the opposite order."""
-        return _Transposed(self)
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Indexable:
+        """The axes in this order; by default reversed."""
+        return _Transposed(self, self._order(axes))
+
+    def _order(self, axes: Any) -> tuple[int, ...]:
+        axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+        order = [self._axis(axis) for axis in axes] or list(range(self.ndim))[::-1]
+        if sorted(order) != list(range(self.ndim)):
+            raise CompileError(f"{axes} is not an order of {self.ndim} axes.")
+        return tuple(order)
+
+    def _axis(self, axis: int) -> int:
+        if not -self.ndim <= as_index(axis) < self.ndim:
+            raise CompileError(f"Axis {int(axis)} is out of range for {self._name}, which has {self.ndim}.")
+        return int(axis) % self.ndim
 
     @property
     def flat(self) -> Indexable:
@@ -275,12 +293,14 @@ class _Flat(Derived):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Transposed(Derived):
+    order: tuple[int, ...] = field(metadata=FIXED)
+
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
-        return self.source.shape[::-1]
+        return tuple(self.source.shape[axis] for axis in self.order)
 
     def _in_source(self, position: Position) -> Position:
-        return position[::-1]
+        return tuple(position[self.order.index(axis)] for axis in range(self.ndim))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

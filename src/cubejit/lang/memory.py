@@ -42,6 +42,13 @@ def shared(shape: Any, dtype: Any, align: int | None = None, swizzle: int | Swiz
     return Tensor.of(buffer, swizzle or None)
 
 
+def internal_shared(shape: Any, dtype: Any, align: int | None = None) -> Tensor:
+    """For barriers and cube operations. It keeps clear of freed arrays, which other units may still read."""
+    tensor = shared(shape, dtype, align)
+    tensor.buffer.internal = True
+    return tensor
+
+
 def local(shape: Any, dtype: Any) -> Tensor:
     """An uninitialised array that is private to the unit."""
     return Tensor.of(_declare("local", shape, dtype, _WIDEST_ACCESS))

@@ -75,23 +75,14 @@ class Tensor(Indexable):
     def _along(self, numbers: tuple[Any, ...], axis: Any) -> Any:
         return numbers[self._axis(axis)] if is_const(axis) else indexable(numbers)[axis]
 
-    def _axis(self, axis: int) -> int:
-        if not -self.ndim <= as_index(axis) < self.ndim:
-            raise CompileError(f"Axis {int(axis)} is out of range for {self._name}, which has {self.ndim}.")
-        return int(axis) % self.ndim
-
     @property
     def T(self) -> Tensor:
         return self.transpose()
 
     def transpose(self, *axes: Any) -> Tensor:
-        """The axes in this order; by default reversed."""
-        axes = tuple(axes[0]) if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
-        order = [self._axis(axis) for axis in axes] or list(range(self.ndim))[::-1]
-        if sorted(order) != list(range(self.ndim)):
-            raise CompileError(f"{axes} is not an order of {self.ndim} axes.")
+        order = self._order(axes)
         shape, strides = (tuple(numbers[axis] for axis in order) for numbers in (self.shape, self.steps))
-        contiguous = self.contiguous is True and order == sorted(order)
+        contiguous = self.contiguous is True and order == tuple(sorted(order))
         return replace(self, shape=shape, steps=strides, contiguous=contiguous)
 
     @property
@@ -170,7 +161,7 @@ class Cell(Element):
         tensor = self.tensor
         offset = _advance(self.offset, lane, tensor.lane_stride)
         if tensor.swizzle:
-            offset = tensor.swizzle.in_elements(tensor.dtype.size)(offset)
+            offset = swizzled(offset, tensor.swizzle.in_elements(tensor.dtype.size))
         return cast(offset, index).value, cast(self.ok, bool_).value
 
     def converted(self, value: Any) -> Any:
@@ -219,6 +210,31 @@ class Cell(Element):
             return tensor.vector_size
         unmoved = 1 << tensor.swizzle.in_elements(tensor.dtype.size).base
         return math.gcd(tensor.vector_size, unmoved, divisor(cast(self.offset, index).value))
+
+
+def swizzled(offset: Any, swizzle: Swizzle) -> Any:
+    """Whole periods are added afterwards, so that accesses to other stages and rows share the XOR."""
+    constant, moved, unmoved = 0, 0, 0
+    for value, factor in _terms(cast(offset, index).value):
+        if (number := constant_of(value)) is not None:
+            constant += int(number) * factor
+        elif factor % swizzle.period:
+            moved = _advance(moved, Scalar(value, index), factor)
+        else:
+            unmoved = _advance(unmoved, Scalar(value, index), factor)
+    near = constant % swizzle.period
+    return _advance(_advance(swizzle(_advance(moved, near, 1)), unmoved, 1), constant - near, 1)
+
+
+def _terms(offset: Value, factor: int = 1, depth: int = 8) -> list[tuple[Value, int]]:
+    """An offset as a sum of multiples. Only the last few operations are looked at."""
+    if depth and offset.op and offset.op.code is ops.ADD:
+        return [term for arg in offset.op.args for term in _terms(arg, factor, depth - 1)]
+    if depth and offset.op and offset.op.code is ops.MUL:
+        for value, other in offset.op.args, offset.op.args[::-1]:
+            if (number := constant_of(other)) is not None and abs(factor * int(number)) < 1 << 31:
+                return _terms(value, factor * int(number), depth - 1)
+    return [(offset, factor)]
 
 
 def divisor(offset: Value) -> int:

@@ -84,19 +84,21 @@ def _lifetimes(program: Program) -> dict[Buffer, _Lifetime]:
 
 
 def pack_shared(program: Program) -> SharedLayout:
-    """Gives each shared buffer the lowest aligned bytes that no other holds during its lifetime."""
+    """Gives each shared buffer the lowest aligned bytes that no other holds during its lifetime.
+
+    Bytes pass only from one of the user's arrays to another, or from one internal buffer to another.
+    """
     lifetimes = _lifetimes(program)
     offsets: dict[Buffer, int] = {}
-    live: list[Buffer] = []
+    held: dict[tuple[int, int, bool], float] = {}  # by first byte, end and whether internal: until when
     for buffer in sorted(lifetimes, key=lambda buffer: lifetimes[buffer].start):
-        live = [other for other in live if lifetimes[other].end > lifetimes[buffer].start]
         offset = 0
-        for other in sorted(live, key=offsets.__getitem__):
-            if offset + _nbytes(buffer) <= offsets[other]:
-                break
-            offset = max(offset, -(-(offsets[other] + _nbytes(other)) // buffer.align) * buffer.align)
+        for (first, end, internal), until in sorted(held.items()):
+            is_taken = until > lifetimes[buffer].start or internal != buffer.internal
+            if is_taken and offset + _nbytes(buffer) > first:
+                offset = max(offset, -(-end // buffer.align) * buffer.align)
         offsets[buffer] = offset
-        live.append(buffer)
+        held[offset, offset + _nbytes(buffer), buffer.internal] = lifetimes[buffer].end
     return SharedLayout(offsets, max((offset + _nbytes(b) for b, offset in offsets.items()), default=0))
 
 

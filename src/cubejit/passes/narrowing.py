@@ -5,6 +5,7 @@ it fits 32 bits, or if nothing looks at its high half. A comparison or a divisio
 """
 
 from collections.abc import Callable
+from itertools import takewhile
 
 from cubejit.ir import Buffer, Builder, DType, Op, Program, Region, Value, dtypes, ops
 from cubejit.ir.dtypes import i32, u32
@@ -39,6 +40,12 @@ def _is_wide(value: Value) -> bool:
     return value.dtype is dtypes.i64 or value.dtype is dtypes.u64
 
 
+def _short_offsets(op: Op) -> int:
+    """How many operands, from the first, are an instruction's offsets into small buffers."""
+    places = zip(op.attr.buffers, op.args, strict=False) if op.code is ops.INSTRUCTION else ()
+    return len(list(takewhile(lambda place: place[0].small and _is_wide(place[1]), places)))
+
+
 def _holding(*operands: Range, first: DType = i32) -> DType | None:
     """The 32-bit type that holds all of these."""
     for dtype in first, (u32 if first is i32 else i32):
@@ -59,6 +66,9 @@ class _Plan:
             if op.regions:
                 candidates = [pair for pair in merges(op) if _is_wide(pair[0])]
             elif op.code in ops.TERMINATORS or not any(map(_is_wide, op.args + op.results)):
+                continue
+            elif op.code is ops.INSTRUCTION:
+                wanted_whole += op.args[_short_offsets(op) :]
                 continue
             elif self.is_modular(op):
                 candidates = [(op.result, op.args)]
@@ -163,7 +173,7 @@ class _Rewriter:
             op.args = [self.low.get(arg, arg) for arg in op.args]
         else:
             dtype = plan.operand_types.get(op)
-            count = 0 if dtype is None else 1 if op.code in ACCESSES else len(op.args)
+            count = _short_offsets(op) if dtype is None else 1 if op.code in ACCESSES else len(op.args)
             halves = [_cast(out, self.low[arg], dtype or i32) for arg in op.args[:count]]
             op.args = halves + [self.whole.get(arg, arg) for arg in op.args[count:]]
 

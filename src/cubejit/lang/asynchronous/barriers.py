@@ -131,7 +131,9 @@ class Barrier:
         if isinstance(self.phases, HardwarePhases):
             issue(instructions.COPY_ARRIVE, [self._place])
 
-    def tma_load(self, map: Any, dst: Any, coords: Any, multicast: Any = None, *, streamed: bool = False) -> None:
+    def tma_load(
+        self, map: Any, dst: Any, coords: Any, multicast: Any = None, *, streamed: bool = False
+    ) -> None:
         """Copies the box that begins at `coords`. Its bytes count in full, also where it is outside.
 
         `multicast` is a mask of ranks: each of those cubes gets the box, and the bytes on its own barrier.

@@ -5,14 +5,14 @@ import operator
 from typing import Any
 
 from cubejit.errors import CompileError
-from cubejit.frontend import Scalar, func
-from cubejit.frontend.primitives import cast
+from cubejit.frontend import Scalar, func, is_const
+from cubejit.frontend.primitives import cast, truth
 from cubejit.ir import instructions
 from cubejit.ir.dtypes import bool_
 from cubejit.lang.functions import select
-from cubejit.lang.indexable import Checks
+from cubejit.lang.indexable import Checks, admit
 from cubejit.lang.special import demand, has, hint, issue, known, tensor_in
-from cubejit.lang.subscripts import is_exactly, unravel
+from cubejit.lang.subscripts import both, is_exactly, unravel
 from cubejit.lang.tensor import Cell, Tensor, vectorized
 
 WIDEST = 16  # bytes: the most that one plain copy moves, and what a bulk copy is a multiple of
@@ -46,6 +46,9 @@ def copy_all(src: Any, dst: Any, first: Any, step: int) -> None:
     """All of `src`, of which the unit takes every `step`-th piece."""
     _require_pair(src, dst)
     src, dst = _same_rank(src, dst)
+    fits = functools.reduce(both, map(operator.le, src.shape, dst.shape), True)
+    text = f"A copy of shape {src.shape} does not fit into {dst._name} with shape {dst.shape}."
+    admit(lambda: truth(fits), True, dst._checks, lambda: text)
     _copy_widely(src, dst, src, first, step)
 
 
@@ -69,14 +72,17 @@ def _require_pair(src: Any, dst: Any) -> None:
 def _copy_widely(src: Tensor, dst: Tensor, whole: Tensor, first: Any, step: int) -> None:
     """Copies every position of `whole`, one of the two; 16 bytes at a time where that is possible."""
     lanes = WIDEST // src.dtype.size
-    if _is_in_rows(src) and _is_in_rows(dst) and _divides(lanes, src) & _divides(lanes, dst):
+    if _is_in_rows(src, lanes) and _is_in_rows(dst, lanes) and _divides(lanes, src) & _divides(lanes, dst):
         _copy_each(vectorized(src, lanes), vectorized(dst, lanes), vectorized(whole, lanes), first, step)
     else:
         _copy_each(src, dst, whole, first, step)
 
 
-def _is_in_rows(x: Tensor) -> bool:
-    return not x.lanes and x.ndim > 0 and is_exactly(x.steps[-1], 1) and x.buffer.align >= WIDEST
+def _is_in_rows(x: Tensor, lanes: int) -> bool:
+    """Whether it may divide into vectors, for all that is known now."""
+    if x.lanes or not x.ndim or (is_const(x.shape[-1]) and x.shape[-1] % lanes):
+        return False
+    return is_exactly(x.steps[-1], 1) and x.buffer.align >= WIDEST
 
 
 def _divides(lanes: int, x: Tensor) -> Any:

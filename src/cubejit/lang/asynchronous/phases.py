@@ -8,16 +8,16 @@ from cubejit.ir import instructions
 from cubejit.ir.dtypes import bool_, i32, i64, u64
 from cubejit.lang import atomic
 from cubejit.lang.clusters import cluster_size
-from cubejit.lang.memory import shared
+from cubejit.lang.memory import internal_shared
 from cubejit.lang.special import Place, has, issue, require, result
 from cubejit.lang.tensor import Tensor
 
 
 def new_phases(count: int) -> Any:
     if has("barrier"):
-        return HardwarePhases(shared(count, u64, align=8))
+        return HardwarePhases(internal_shared(count, u64, align=8))
     require("progress")
-    return AtomicPhases(shared((count, 3), i64).unchecked)
+    return AtomicPhases(internal_shared((count, 3), i64).unchecked)
 
 
 @struct(frozen=True, eq=False)

@@ -58,7 +58,9 @@ def prefetch(map: TensorMap) -> None:
     issue(instructions.TMA_PREFETCH_MAP, map=map._encoded())
 
 
-def load(map: Any, dst: Any, barrier: Place, coords: Any, offsets: Any, multicast: Any, streamed: bool) -> None:
+def load(
+    map: Any, dst: Any, barrier: Place, coords: Any, offsets: Any, multicast: Any, streamed: bool
+) -> None:
     map, coords = _through_views(map, coords)
     place, operands, ok = _ends(map, dst, coords)
     if (offsets is None) != (map.boxes.corners is None):
