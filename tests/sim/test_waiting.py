@@ -326,5 +326,22 @@ def test_a_lane_that_its_own_plane_holds_back_is_named():
         else:
             bar.arrive()
 
-    with pytest.raises(cj.DeadlockError, match="unit 0 of cube 0 cannot go on"):
+    with pytest.raises(cj.DeadlockError, match="unit 0 of cube 0 is to arrive, it cannot"):
         wait_for_lane_zero[1, 32]()
+
+
+def test_a_deadlock_points_to_the_wait_whose_parity_never_flips():
+    @cj.kernel
+    def ping_pong():
+        full, empty = cj.Barrier(1), cj.Barrier(1)
+        if cj.UNIT_POS == 0:
+            for turn in range(4):
+                full.arrive()
+                empty.wait_parity(turn)
+        elif cj.UNIT_POS == 32:
+            for _ in range(4):
+                full.wait_parity(0)
+                empty.arrive()
+
+    with pytest.raises(cj.DeadlockError, match=r"unit 32 of cube 0 passed the wait .* twice .* of full"):
+        ping_pong[1, 64]()

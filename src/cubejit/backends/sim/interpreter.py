@@ -187,8 +187,8 @@ class Interpreter:
                 found := held[among[held] & np.isin(plane[held], plane[units])]
             ):
                 return (
-                    f"\nMeanwhile {self._batch.describe(found[0])} cannot go on, as lanes of its plane"
-                    " wait in another branch. Lanes of one plane may not wait for each other."
+                    f"\nIf {self._batch.describe(found[0])} is to arrive, it cannot: lanes of its plane"
+                    " wait in another branch, and lanes of one plane may not wait for each other."
                 )
         return ""
 

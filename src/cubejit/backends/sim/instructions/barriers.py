@@ -60,6 +60,8 @@ class Barriers:
         self._memory, self._order, self._clusters = memory, memory.order, clusters
         self._barriers: dict[tuple[Buffer, int], Barrier] = {}
         self._expecting: dict[Barrier, None] = {}  # those with copies on their way
+        self._last_passed: dict[tuple[Op, Barrier, int], int] = {}  # by wait and first unit: in which phase
+        self._doubt = ""  # about the first wait that let a unit pass twice in one phase
 
     def init(self, op: Op, units: Units, offsets: Data, arrivals: Data) -> None:
         touch = self._locate(op, 0, "initialises", units, offsets)
@@ -118,10 +120,11 @@ class Barriers:
         return [tokens] * len(op.results)
 
     def _too_many(self, op: Op, barrier: Barrier, unit: int) -> KernelError:
+        advice = " Is its stage refilled too early?" if op.attr.options["expects"] else ""
         return KernelError(
             f"Too many arrivals: {self._order.batch.describe(unit)} arrives on {barrier.name}, whose phase"
             f" {barrier.phase} has had {barrier.arrivals - barrier.pending} of its {barrier.arrivals} and may"
-            " not have ended.",
+            f" not have ended.{advice}",
             op.line,
         )
 
@@ -149,8 +152,17 @@ class Barriers:
     def acquire(self, op: Op, units: Units, offsets: Data, phases: Data) -> list[Data]:
         for barrier, which in self.find(op, 0, units, offsets):
             barrier.awaited = barrier.phase
+            self._note_passing(op, barrier, int(units[which[0]]))
             self._order.teach(units[which], barrier.released[op.attr.options["scope"] == "cluster"])
         return [np.ones(1, bool)]
+
+    def _note_passing(self, op: Op, barrier: Barrier, unit: int) -> None:
+        if not self._doubt and self._last_passed.get((op, barrier, unit)) == barrier.phase:
+            self._doubt = (
+                f" Earlier, {self._order.batch.describe(unit)} passed the wait on line {op.line.number}"
+                f" twice in phase {barrier.phase} of {barrier.name}. Does that one have the right parity?"
+            )
+        self._last_passed[op, barrier, unit] = barrier.phase
 
     def explain(self, op: Op, units: Units, offsets: Data, phases: Data) -> str:
         ((barrier, _),) = self.find(op, 0, units[:1], offsets[:1])
@@ -165,7 +177,7 @@ class Barriers:
             )
         came = barrier.arrivals - barrier.pending
         advice = "" if came or op.attr.options["token"] else f" Is parity {barrier.phase & 1} the right one?"
-        return f"{waits}, which gets only {came} of its {barrier.arrivals} arrivals.{advice}"
+        return f"{waits}, which gets only {came} of its {barrier.arrivals} arrivals.{self._doubt or advice}"
 
     def state(self) -> object:
         return [
