@@ -13,7 +13,7 @@ from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.parts import splitting
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.products.cpu import tile_width
+from cubejit.ops.products.cpu import evenly, tile_width
 from cubejit.ops.products.registers import div_ceil
 
 _PART_BYTES = 256 << 10
@@ -84,10 +84,10 @@ class Depthwise:
         if not problem.of_weights:
             weights = x.device.empty(w.shape, dtype)
             _convert.over(w.shape)(w, weights)
-            pixels = min(
-                y.shape[-2], 8, target.vector_registers * target.vector_bytes // (2 * units * dtype.size)
-            )
-            _forward[count, units](lines, weights, problem.epilogue, max(1, pixels))
+            room = target.vector_registers * target.vector_bytes // (2 * units * dtype.size)
+            is_light = taps[-2] <= 3 and y.shape[-2] > 16  # and so bound by memory, which likes short steps
+            pixels = evenly(y.shape[-2], min(room, 4 if is_light else 8))
+            _forward[count, units](lines, weights, problem.epilogue, pixels)
         elif is_last:
             # A part's lines stay in the cache for all its cubes, and the sums take less room than y.
             wanted = max(4 * target.processors, x.nbytes // _PART_BYTES)

@@ -8,8 +8,9 @@ from functools import reduce
 
 from cubejit.backends.cpu.codegen.grids import Grid
 from cubejit.backends.cpu.codegen.kernel import write_kernel
-from cubejit.backends.cpu.codegen.memory import BYTE, CACHE_LINE
+from cubejit.backends.cpu.codegen.memory import BYTE
 from cubejit.backends.cpu.codegen.plan import Plan
+from cubejit.backends.cpu.codegen.streams import CACHE_LINE
 from cubejit.backends.cpu.llvm import I32, I64, NULL, PTR, VOID, Builder, Node, constant, either, when, word
 from cubejit.backends.cpu.machine import Machine
 from cubejit.device import reports

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from functools import reduce
 
 from cubejit.backends.cpu.codegen.gang import Gang
-from cubejit.backends.cpu.codegen.memory import CACHE_LINE
 from cubejit.backends.cpu.codegen.plan import Plan
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.streams import CACHE_LINE
 from cubejit.backends.cpu.codegen.values import Digits, Lanes, Uniform, Varying
 from cubejit.backends.cpu.llvm import FALSE, I64, TRUE, Builder, Loop, Node, counting, word
 from cubejit.ir import Cubes, Opcode, Program, dtypes, ops
@@ -15,7 +15,6 @@ from cubejit.ir import Cubes, Opcode, Program, dtypes, ops
 STRIP = 32  # rows
 
 LONG_ROW = 512  # units
-LARGE = 1 << 21  # units
 
 Positions = dict[tuple[Opcode, int], Lanes]
 
@@ -45,14 +44,14 @@ class Grid:
             self.skew = f.select(f.compare("ult", f.sub(self.row, LONG_ROW), 1 << 30), skew, word(0))
 
     @property
-    def is_streaming(self) -> Node:
-        """Whether the kernel goes through long stretches of memory that no near cache holds."""
+    def has_long_rows(self) -> Node:
+        """Whether each gang is likely to go on in memory where the last one ended."""
         f = self.f
-        if self.plan.loops or self.strip > 1:
-            return FALSE
-        units = self.grid.units if isinstance(self.grid, Cubes) else 1
-        is_long = f.compare("ule", word(2 * LONG_ROW), f.mul(self.row, self.plan.dim[0]))
-        return f.all_of(f.compare("ule", word(LARGE), f.mul(self.points, units)), is_long)
+        return (
+            FALSE
+            if self.strip > 1
+            else f.compare("ule", word(2 * LONG_ROW), f.mul(self.row, self.plan.dim[0]))
+        )
 
     @property
     def counts(self) -> list[Node]:

@@ -11,9 +11,10 @@ from cubejit.backends.cpu.codegen.plan import Plan
 from cubejit.backends.cpu.codegen.regions import Bets, RegionWriter
 from cubejit.backends.cpu.codegen.reporting import Reporter
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.streams import advancing, own_operations
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Uniform, type_of
-from cubejit.backends.cpu.llvm import I64, PTR, VOID, Builder, Module, Node
+from cubejit.backends.cpu.llvm import I64, PTR, TRUE, VOID, Builder, Module, Node
 from cubejit.backends.cpu.machine import Machine
 from cubejit.ir import Buffer, Program, Value, dtypes, ops
 
@@ -39,13 +40,15 @@ def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) 
     values, addresses = _arguments(f, program, grid.arguments)
     scratch = Scratch(f, scratch_base)
     addresses |= _shared_arrays(gang, program, scratch)
-    memory = Memory(gang, scratch, addresses, values, grid.is_streaming)
+    memory = Memory(gang, scratch, addresses, values)
     scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, watcher, program))
     atomics = Atomics(memory)
     for attr in accumulations(program):
         affordable = f.mul(f.sub(end, begin), min(MAX_TALLY, 1 + plan.cost // 16))
         atomics.open_tally(attr, f.intrinsic("umin", memory.span(attr.buffer), affordable))
     tiles = Tiles(memory)
+    forward = dict.fromkeys(own_operations(program.body), grid.has_long_rows)
+    forward |= {op: TRUE for loop in plan.loops for op in advancing(loop)}
     with (
         tiles.walking(() if is_flat else plan.walks.get(None, ())),
         grid.gangs(gang, scheduler, begin, end) as (number, positions),
@@ -53,7 +56,9 @@ def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) 
         for op in program.body.walk():
             if op.code is ops.DECLARE and op.attr not in addresses:
                 memory.declare_local(op.attr, number, plan.gangs if plan.suspended else 1)
-        RegionWriter(program, atomics, tiles, scheduler, {**values}, positions, bets).region(program.body)
+        RegionWriter(program, atomics, tiles, scheduler, {**values}, positions, bets, forward).region(
+            program.body
+        )
     atomics.merge_tallies()
     f.leave()
     return scratch

@@ -9,8 +9,10 @@ from functools import partial, reduce
 
 from cubejit.backends.cpu.codegen.gang import Gang
 from cubejit.backends.cpu.codegen.serial import each_lane
+from cubejit.backends.cpu.codegen.streams import CACHE_LINE, LARGE, Streams
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying, memory_type
 from cubejit.backends.cpu.llvm import (
+    FALSE,
     I32,
     TRUE,
     VOID,
@@ -20,7 +22,6 @@ from cubejit.backends.cpu.llvm import (
     constant,
     either,
     integer,
-    when,
     word,
     zero,
 )
@@ -28,8 +29,6 @@ from cubejit.backends.cpu.llvm.flow import Result
 from cubejit.ir import Buffer, Parameter, Value, dtypes, ops
 
 BYTE = integer(8)
-CACHE_LINE = 64
-LOOKAHEAD = 2048  # bytes
 ALIGNMENT = constant(I32, 1)  # of a masked access
 MAX_SPARSENESS = 4  # a wide load may cover this many times the items that it needs
 STACK_BYTES = 8 << 10  # for local arrays, which have a chance of becoming registers there
@@ -75,13 +74,13 @@ class Memory:
         scratch: Scratch,
         addresses: dict[Buffer, Node],
         params: Mapping[Value, Uniform],
-        is_streaming: Node,
     ) -> None:
         self.gang, self.f = gang, gang.f
         self.scratch = scratch
         self.addresses = addresses
-        self._params, self._is_streaming = params, is_streaming
-        self._streams: list[tuple[Node, int]] = []
+        self._params = params
+        self.streams = Streams(gang.f)
+        self.goes_forward = FALSE  # whether the access being written is one of a stream
         self._stack_left = STACK_BYTES
 
     def span(self, buffer: Buffer) -> Node:
@@ -254,8 +253,11 @@ class Memory:
         gang, f = self.gang, self.f
         if not window:
             return one_by_one()
-        if buffer.space == "global" and window.is_dense and window.is_likely:
-            self._streams.append((window.address, window.length * buffer.dtype.size))
+        if buffer.space == "global" and window.is_likely:
+            is_large = f.compare("ule", word(LARGE // buffer.dtype.size), self.span(buffer))
+            self.streams.follow(
+                f.all_of(self.goes_forward, is_large), window.address, window.length * buffer.dtype.size
+            )
         is_full, otherwise = gang.surely_all(mask), one_by_one
         if self._can_mask(buffer, window):
             otherwise = partial(either, f, window.holds, masked, one_by_one)
@@ -263,15 +265,6 @@ class Memory:
                 return otherwise()
         holds = gang.versions.assume(window.holds) if window.is_likely else window.holds
         return either(f, f.jointly(gang.versions.assume(is_full), holds), wide, otherwise)
-
-    def ask_ahead(self) -> None:
-        """Prefetches what follows the latest consecutive accesses: the hardware stops at each page."""
-        if self._streams and self._is_streaming.number != 0:
-            with when(self.f, self._is_streaming):
-                for address, nbytes in dict.fromkeys(self._streams):
-                    for start in range(LOOKAHEAD, LOOKAHEAD + nbytes, CACHE_LINE):
-                        prefetch(self.f, self.f.offset(address, start, BYTE))
-        self._streams = []
 
     def _can_mask(self, buffer: Buffer, window: Window) -> bool:
         if buffer.space != "global":
@@ -314,11 +307,6 @@ def gather(gang: Gang, base: Node, offset: Varying, unit: Type, mask: Lanes) -> 
 def _is_scattered(offset: Lanes) -> bool:
     """Whether there is no bet that the lanes' addresses are near each other."""
     return isinstance(offset, Varying) and (not isinstance(offset.hint, Affine) or offset.hint.is_exact)
-
-
-def prefetch(f: Builder, address: Node) -> None:
-    for_reading, near, of_data = (constant(I32, number) for number in (0, 3, 1))
-    f.call("llvm.prefetch.p0", VOID, address, for_reading, near, of_data)
 
 
 def element(f: Builder, base: Node, index: Node, type_: Type) -> Node:

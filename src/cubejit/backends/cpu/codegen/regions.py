@@ -40,6 +40,7 @@ class RegionWriter:
         values: dict[Value, Lanes],
         positions: Mapping[tuple[Opcode, int], Lanes],
         bets: Bets,
+        forward: Mapping[Op, Node],
     ) -> None:
         self.atomics, self.tiles, memory = atomics, tiles, atomics.memory
         self.gang = memory.gang
@@ -51,6 +52,7 @@ class RegionWriter:
             scheduler.plan,
         )
         self.values, self.positions, self.bets = values, positions, bets
+        self.forward = forward  # for each access that may be one of a stream, whether it is
         self.started = self.gang.active
         self.used = {arg for op in program.body.walk() for arg in op.args}
 
@@ -64,9 +66,9 @@ class RegionWriter:
     def _operations(self, region: Region) -> list[Lanes]:
         for op in region.ops[:-1]:
             if op.regions or op.code is ops.SYNC_CUBE:
-                self.memory.ask_ahead()
+                self.memory.streams.ask_ahead()
             self.values.update(zip(op.results, self._results(op), strict=False))
-        self.memory.ask_ahead()
+        self.memory.streams.ask_ahead()
         return [self.values[arg] for arg in region.ops[-1].args]
 
     def _results(self, op: Op) -> list[Lanes]:
@@ -76,6 +78,7 @@ class RegionWriter:
         if op.code is ops.LOOP:
             with self.tiles.walking(self.plan.walks.get(op, ())):
                 return self._loop(op, args)
+        self.memory.goes_forward = self.forward.get(op, FALSE)
         value = self._operation(op, args)
         return [value] if value else []
 

@@ -11,8 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from cubejit.backends.cpu.codegen.memory import ALIGNMENT, Memory, element, gather, prefetch
+from cubejit.backends.cpu.codegen.memory import ALIGNMENT, Memory, element, gather
 from cubejit.backends.cpu.codegen.serial import lanes_of
+from cubejit.backends.cpu.codegen.streams import prefetch
 from cubejit.backends.cpu.codegen.values import Lanes, Varying, memory_type, type_of
 from cubejit.backends.cpu.llvm import (
     I32,

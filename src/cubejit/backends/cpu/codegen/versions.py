@@ -10,7 +10,7 @@ from cubejit import passes
 from cubejit.backends.cpu.llvm import TRUE, Builder, Fork, Node
 from cubejit.ir import Region, ops
 
-MAX_OPERATIONS = 60
+MAX_OPERATIONS = 100
 LEAST_ACCESSES = 3
 
 Result = TypeVar("Result")

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection
 
-from cubejit.ir import Buffer, Op, Region, Value, constant_of, ops
+from cubejit.backends.cpu.codegen.streams import step_of
+from cubejit.ir import Buffer, Op, Region, Value, ops
 
 MAX_WALKS = 12
 
@@ -12,7 +13,7 @@ def loop_walks(loop: Op, scattered: Collection[Value]) -> list[Op]:
     (body,) = loop.regions
     made = {*body.args, *(result for op in body.walk() for result in op.results)}
     counters = zip(body.args, body.ops[-1].args[1:], strict=False)
-    slopes = {arg: 1 for arg, following in counters if _is_successor(following, arg)}
+    slopes = {arg: 1 for arg, following in counters if step_of(arg, following) == 1}
     for op in body.walk():
         is_known = (arg.dtype.is_integer and (arg in slopes or arg not in made) for arg in op.args)
         if op.code in (ops.ADD, ops.CAST) and all(is_known):
@@ -35,11 +36,6 @@ def walks(region: Region, offsets: Collection[Value]) -> list[Op]:
         for op in group
         if (op.results or op.args)[-1].lanes == 1 and op.args[0] in offsets
     ][:MAX_WALKS]
-
-
-def _is_successor(following: Value, arg: Value) -> bool:
-    op = following.op
-    return op is not None and op.code is ops.ADD and op.args[0] is arg and constant_of(op.args[1]) == 1
 
 
 def _are_independent(accesses: list[Op]) -> bool:
