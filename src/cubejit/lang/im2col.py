@@ -6,6 +6,8 @@ from typing import Any
 from cubejit.errors import CompileError, KernelError
 from cubejit.frontend import Const, messages, struct
 from cubejit.frontend.primitives import describe, truth
+from cubejit.lang.functions import max
+from cubejit.lang.indexable import Checks
 from cubejit.lang.layouts import Im2colLayout
 from cubejit.lang.subscripts import both, within
 from cubejit.lang.tensor import Tensor
@@ -37,7 +39,11 @@ class Im2colReader:
         shape, is_same = (*x.shape[:-1], x.shape[-1] * x.vector_size), True
         for size, wanted in zip(shape, expected, strict=True):
             is_same = both(is_same, size == wanted)
-        messages.check(truth(is_same), KernelError, f"The layout is for images of {expected}, not {shape}.")
+        if x._checks is Checks.REPORT:
+            messages.check(
+                truth(is_same), KernelError, f"The layout is for images of {expected}, not {shape}."
+            )
+            self.tensor = replace(x, valid=both(x.valid, is_same))
 
     def update_view(self, k_offset: Any) -> None:
         """Moves on by this many columns."""
@@ -62,7 +68,8 @@ class Im2colReader:
         shift = (*shift[:-1], shift[-1] // x.vector_size)
         inside = both(x.valid, layout.is_in_image(corner, shift))
         for place, size, is_whole in zip((row, column), layout.shape, self.whole, strict=True):
-            inside = inside if is_whole else both(inside, within([place], [size]))
+            if not is_whole:  # knowing that a size is not negative, the compiler compares 32 bits
+                inside = both(inside, within([place], [max(size, 0)]))
         # A unit meets the same rows or the same columns at every step, so their shares stay apart.
         offset = x._offset_of(corner) + replace(x, offset=0)._offset_of(shift)
         return replace(x, shape=(1,), steps=x.steps[-1:], offset=offset, valid=inside, contiguous=False)

@@ -170,6 +170,6 @@ class Im2colLayout:
 def _split(flat: Any, sizes: Sequence[FastDivmod]) -> list[Any]:
     rest, parts = u32(cast(flat, index)), []
     for size in reversed(sizes):
-        rest, part = size.divmod(rest)
+        rest, part = divmod(rest, size)
         parts.append(part)
     return [cast(part, index) for part in (rest, *reversed(parts))]

@@ -1,5 +1,6 @@
 """The three arrays of a convolution as matrices, one for each group, that act like `registers.Matrix`."""
 
+import copy
 import math
 from typing import Any
 
@@ -7,8 +8,9 @@ import cubejit as cj
 from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.products.registers import Matrix, vector_width
+from cubejit.ops.products.registers import VECTOR_BYTES, Matrix, vector_width
 
+LANES = 4  # channels that share the work of finding their pixel
 _SECTOR = 32  # bytes that a read from memory brings at least
 
 
@@ -50,19 +52,20 @@ class Folded(Matrix):
     inner: tuple[cj.FastDivmod, ...]
 
     def read(self, batch: tuple[Any, ...], down: Any, across: Any) -> Any:
-        matrix, *place = self._plane(batch, down, across)
+        matrix, *place = self.plane(batch, down, across)
         return matrix.read((), *place)
 
     def write(self, batch: tuple[Any, ...], down: Any, across: Any, values: list[Any]) -> None:
-        matrix, down, across = self._plane(batch, down, across)
+        matrix, down, across = self.plane(batch, down, across)
         matrix.write((), down, across, values)
 
-    def _plane(self, batch: tuple[Any, ...], down: Any, across: Any) -> tuple[Matrix, Any, Any]:
+    def plane(self, batch: tuple[Any, ...], down: Any, across: Any) -> tuple[Matrix, Any, Any]:
         """The matrix of the two first axes, which alone can overflow, through a cell; and its place there."""
         order = -1 if self.turned else 1
         (i, *outer), (j, *inner) = map(_unravel, (down, across)[::order], (self.outer, self.inner))
         plane = self.vectors.unchecked[*batch, :, *outer, :, *inner]
-        return Matrix(plane, self.turned, self.whole), *(i, j)[::order]
+        down, across = (i, j)[::order]
+        return Matrix(plane, self.turned, self.whole), down, across
 
 
 @cj.func
@@ -71,7 +74,11 @@ def _unravel(flat: Any, sizes: tuple[cj.FastDivmod, ...]) -> tuple[Any, ...]:
 
 
 def as_folded(
-    axes: tuple[int, int], x: cj.Array, block: tuple[int, int], widest: int, may_turn: bool = True
+    axes: tuple[int, ...],
+    x: cj.Array,
+    block: tuple[int, int],
+    widest: int = VECTOR_BYTES,
+    may_turn: bool = True,
 ) -> Folded:
     """`as_matrix` for an array that ends with this many axes of rows, and of columns."""
     first, middle = x.ndim - sum(axes), x.ndim - axes[1]
@@ -89,30 +96,38 @@ def as_folded(
 class Unfolded:
     """The matrix of `layout`, or its transpose. Its cells lie along the channels, wherever those are."""
 
-    images: Any  # (groups, images, *sizes, vectors)
+    vectors: Any  # (groups, images, *sizes, vectors)
     layout: cj.Im2colLayout
     transposed: cj.Const[bool]
     turned: cj.Const[bool]  # whether neighbouring units are to go down
     whole: cj.Const[tuple[bool, bool]]
+    columns: cj.Const[tuple[int, ...]]  # the taps and the channels, if one block has them all
 
     @property
     def cell(self) -> tuple[int, int]:
-        return (self.images.vector_size, 1) if self.transposed else (1, self.images.vector_size)
+        return (self.vectors.vector_size, 1) if self.transposed else (1, self.vectors.vector_size)
 
     def read(self, batch: tuple[Any, ...], down: Any, across: Any) -> Any:
         row, vector = (across, down) if self.transposed else (down, across)
-        reader = cj.Im2colReader(self.images.unchecked[batch], self.layout, whole=self.whole)
-        return reader.load(row, vector * self.images.vector_size)
+        layout: Any = copy.copy(self.layout)
+        if self.columns:
+            layout.shape, layout.columns = (layout.shape[0], math.prod(self.columns)), self.columns[1:]
+        reader = cj.Im2colReader(self.vectors.unchecked[batch], layout, whole=self.whole)
+        return reader.load(int(cj.i32(row)), int(cj.i32(vector * self.vectors.vector_size)))
 
 
-def as_unfolded(problem: Convolution, block: tuple[int, int], widest: int) -> Unfolded:
-    """With the summed axis last."""
+def as_unfolded(problem: Convolution, along_k: bool, block: tuple[int, int], widest: int = LANES) -> Unfolded:
+    """With k as its last axis. Neighbouring units go along that if told to, or else the way of the memory."""
     x, layout, channels, transposed = problem.x, problem.layout, problem.w.shape[-1], problem.of_weights
-    grouped = x.as_strided(
-        (problem.groups, *layout.source_shape), (channels * x.steps[-1] * (problem.groups > 1), *x.steps)
-    )
+    group_step = channels * x.steps[-1] * (problem.groups > 1)
+    grouped = x.as_strided((problem.groups, *layout.source_shape), (group_step, *x.steps))
     along_channels = x.steps[-1] == 1 and channels * x.dtype.size >= _SECTOR
     rows, columns = block[::-1] if transposed else block
-    whole = layout.shape[0] % rows == 0, layout.shape[1] % columns == 0
-    images = cj.vectorized(grouped, math.gcd(channels, widest))
-    return Unfolded(images, layout, transposed, along_channels == transposed, whole)
+    return Unfolded(
+        cj.vectorized(grouped, math.gcd(channels, columns, widest)),
+        layout,
+        transposed,
+        turned=along_channels == transposed and not along_k,
+        whole=(layout.shape[0] % rows == 0, layout.shape[1] % columns == 0),
+        columns=problem.w.shape[1:] if layout.shape[1] <= columns and not transposed else (),
+    )

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import cubejit as cj
@@ -11,6 +13,7 @@ from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
     VECTOR_BYTES,
+    Cut,
     Matrix,
     Parts,
     Span,
@@ -51,24 +54,30 @@ class Direct:
     registers: int | None = None
 
     def blocks(self, problem: Problem) -> tuple[int, ...]:
-        return (*problem.out.shape[:-2], div_ceil(problem.m, self.rows), div_ceil(problem.n, self.columns))
+        return (*problem.batch, div_ceil(problem.m, self.rows), div_ceil(problem.n, self.columns))
 
     def run(self, problem: Problem) -> None:
+        a, b = problem.a, problem.b.mT
+        # An operand that one team reads once, and that is too large to stay in the cache, should not try to.
+        once = (a, self.blocks(problem)[-1]), (b, self.blocks(problem)[-2])
+        streamed = [self.team > 1 and n == 1 and x.nbytes in _STREAMED and all(x.steps[:-2]) for x, n in once]
+        operands = (_along_k(a, b), _along_k(b, a)) if self.adjacent else (a, b)
+        self.multiply(problem, [partial(as_matrix, x) for x in operands], as_matrix, streamed)
+
+    def multiply(
+        self, problem: Problem, operands: Sequence[Cut], as_result: Cut, streamed: Sequence[bool] = ()
+    ) -> None:
+        """The operands are m x k and n x k."""
         units, sum_bytes = UNITS, self.rows * self.columns * problem.sum_type.size
         while self.team > 1 and units * sum_bytes > min(_SHARED_BYTES, problem.target.shared_bytes):
             units //= 2
         team, blocks, steps = min(self.team, units), self.blocks(problem), div_ceil(problem.k, self.depth)
         parts, count = Parts(problem, steps, self.splits), math.prod(blocks)
         dim = (team, units // team) if self.adjacent else (units // team, team)
-        a, b = problem.a, problem.b.mT
-        # An operand that one team reads once, and that is too large to stay in the cache, should not try to.
-        once = (a, blocks[-1]), (b, blocks[-2])
-        left, right = (team > 1 and n == 1 and x.nbytes in _STREAMED and all(x.steps[:-2]) for x, n in once)
-        streamed = left, right
         with_registers(_multiply, self.registers)[(div_ceil(count, units // team), parts.count), dim](
-            as_matrix(_along_k(a, b) if self.adjacent else a, (self.rows, self.depth)),
-            as_matrix(_along_k(b, a) if self.adjacent else b, (self.columns, self.depth)),
-            as_matrix(parts.out, (self.rows, self.columns), may_turn=False),
+            operands[0]((self.rows, self.depth)),
+            operands[1]((self.columns, self.depth)),
+            as_result(parts.out, (self.rows, self.columns), may_turn=False),
             parts.epilogue,
             _Work(
                 cj.u32(count),
@@ -82,7 +91,8 @@ class Direct:
                 self.depth,
                 self.adjacent,
                 steps == team == 1,
-                streamed,
+                parts.count > 1,
+                tuple(streamed),
                 problem.sum_type,
             ),
         )
@@ -103,7 +113,8 @@ class _Shape:
     depth: int
     adjacent: bool
     one_step: bool
-    streamed: tuple[bool, bool]  # for a and b
+    is_split: bool
+    streamed: tuple[bool, ...]  # for a and b
     sum_type: cj.DType
 
 
@@ -137,7 +148,7 @@ def _multiply(
     spreads = [1 if size is None else int(size.divisor) for size in work.blocks[-2:]]
     rows = Span(down, shape.rows, a.cell[0], spreads[0])
     columns = Span(across, shape.columns, max(b.cell[0], out.cell[1]), spreads[1])
-    batch, is_split = tuple(outer), out.vectors.ndim > a.vectors.ndim
+    batch, is_split = tuple(outer), shape.is_split
 
     sums = [shape.sum_type(0)] * (shape.rows * shape.columns)
     if block < work.count:

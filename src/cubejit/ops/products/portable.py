@@ -1,7 +1,7 @@
 """Products on plain arithmetic, for any GPU and any type: tiles in shared memory, blocks in registers."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
+    Cut,
     Matrix,
     Parts,
     Span,
@@ -25,8 +26,6 @@ _RUN = 4  # elements that a unit reads from a tile at once
 _SLAB = 8  # with this much of k at a time, turning a tile meets no bank conflict
 _LEAST_STEPS = 8  # in a part of k
 _TIMED = 3
-
-Cut = Callable[..., Any]
 
 
 @dataclass(frozen=True)
@@ -46,13 +45,10 @@ class Portable:
         return self.m * self.n // (self.rows * self.columns)
 
     def run(self, problem: Problem) -> None:
-        operands = [partial(as_matrix, x) for x in (problem.a, problem.b.mT)]
-        self.multiply(problem, problem.out.shape[:-2], operands, as_matrix)
+        self.multiply(problem, [partial(as_matrix, x) for x in (problem.a, problem.b.mT)], as_matrix)
 
-    def multiply(
-        self, problem: Problem, batch: tuple[int, ...], operands: Sequence[Cut], as_result: Cut
-    ) -> None:
-        """The operands, m x k and n x k, are given as `as_matrix` with its first argument bound."""
+    def multiply(self, problem: Problem, operands: Sequence[Cut], as_result: Cut) -> None:
+        """The operands are m x k and n x k."""
         tile_bytes = 2 * (self.m + self.n + 2 * _RUN) * self.depth * problem.sum_type.size
         depth = self.depth if tile_bytes <= problem.target.shared_bytes else _SLAB
         steps = div_ceil(problem.k, depth)
@@ -67,7 +63,7 @@ class Portable:
             b,
             as_result(parts.out, (self.m, self.n), _RUN, may_turn=False),
             parts.epilogue,
-            (*batch, div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
+            (*problem.batch, div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
             (steps, parts.steps_each),
             replace(self, depth=depth, splits=min(parts.count, 2)),
             problem.sum_type,

@@ -35,8 +35,12 @@ class Problem:
         return self.a.shape[-1]
 
     @property
+    def batch(self) -> tuple[int, ...]:
+        return self.out.shape[:-2]
+
+    @property
     def batches(self) -> int:
-        return math.prod(self.out.shape[:-2])
+        return math.prod(self.batch)
 
     @property
     def sum_type(self) -> cj.DType:

@@ -13,6 +13,9 @@ from cubejit.ops.products.problem import Problem
 
 VECTOR_BYTES = 16
 
+# Like `as_matrix`, for arrays that are no matrices in memory. An operand's has its array bound already.
+Cut = Callable[..., Any]
+
 
 @functools.cache
 def with_registers(function: Callable[..., None], registers: int | None) -> cj.Kernel:

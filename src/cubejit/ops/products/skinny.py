@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from cubejit.ops.products.direct import UNITS, Direct, can_run, fit
-from cubejit.ops.products.problem import Candidate, Problem
+from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import div_ceil, is_turned, vector_width
 
 __all__ = ["can_run", "candidates", "suits"]
@@ -17,18 +17,22 @@ _BUSY_UNITS = 1024  # for a processor
 def suits(problem: Problem) -> bool:
     """Also small results of a long k, unless they can fill a matrix unit's tiles."""
     short, long = sorted((problem.m, problem.n))
-    if problem.a.dtype.size <= 2 and problem.target.has("mma"):
+    if problem.a.dtype.size <= 2 and problem.target.has("mma.f16"):
         return short <= 4 or long <= 16
     return short <= 8 or long <= 16
 
 
-def candidates(problem: Problem) -> list[Candidate]:
-    is_tall = problem.m >= problem.n
-    wide, dtype = problem.a if is_tall else problem.b.mT, problem.a.dtype
-    few = fit(min(problem.m, problem.n), 8, dtype)
+def candidates(problem: Problem) -> list[Direct]:
+    wide = problem.a if problem.m >= problem.n else problem.b.mT
     along_k = not is_turned(wide)
-    width = vector_width(wide if along_k else wide.mT)
-    many = min(4 if along_k else max(width, 4), wide.shape[-2], 1 << (_MOST_SUMS // few).bit_length() - 1)
+    return plans(problem, along_k, vector_width(wide if along_k else wide.mT))
+
+
+def plans(problem: Problem, along_k: bool, width: int) -> list[Direct]:
+    """Given which way the wide operand runs in memory, and the width of its vectors."""
+    is_tall, (short, long) = problem.m >= problem.n, sorted((problem.m, problem.n))
+    few = fit(short, 8, problem.a.dtype)
+    many = min(4 if along_k else max(width, 4), long, 1 << (_MOST_SUMS // few).bit_length() - 1)
     registers = 64 if many * few * problem.sum_type.size <= 64 else 128
     rows, columns = (many, few) if is_tall else (few, many)
     block = Direct(rows, columns, width if along_k else 4, adjacent=along_k, registers=registers)
