@@ -6,21 +6,15 @@ Every result is compared with PyTorch's. Several processes compile at once, and 
 """
 
 import argparse
-import multiprocessing
-import os
 import sys
-import traceback
 from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 import torch
-from gpu_timing import measure
-from timing import OURS, print_ratios
+from gpu_timing import compare
+from timing import OURS
 
 import cubejit as cj
-from cubejit.ops.convolutions import choice
-from cubejit.ops.products import choice as product_choice
 
 
 class Layer(NamedTuple):
@@ -155,42 +149,9 @@ def rivals_for(layer, kind, dtype):
     return {OURS: partial(ours, dy, *options), "PyTorch": lambda: backward()[wanted.index(True)]}
 
 
-def compile_all(rivals):
-    """Runs every candidate, but leaves the tuning until the GPU is quiet. Gives the names of their paths."""
-    paths = {}
-
-    def run_each(module, problem):
-        for candidate in module._candidates(problem):
-            paths[type(candidate).__module__.rpartition(".")[2]] = True
-            candidate.run(problem)
-
-    with (
-        mock.patch.object(choice, "run", partial(run_each, choice)),
-        mock.patch.object(product_choice, "run", partial(run_each, product_choice)),
-    ):
-        rivals[OURS]()
-    return " ".join(paths)
-
-
-def attempt(job, step):
-    try:
-        return step()
-    except Exception:
-        print(*job, "failed:", traceback.format_exc(-3), file=sys.stderr)
-        return None
-
-
-def work(jobs, dtype, compiled, turn, results):
+def load_cudnn(dtype):
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
-    paths = [attempt(job, lambda job=job: compile_all(rivals_for(*job, dtype))) for job in jobs]
-    attempt(
-        (), lambda: rivals_for(Layer(1, 8, 8, (8, 8), 3), "forward", dtype)["PyTorch"]().cpu()
-    )  # loads cuDNN
-    compiled.wait()
-    with turn:
-        for job, path in zip(jobs, paths, strict=True):
-            if path and (times := attempt(job, lambda job=job: measure(rivals_for(*job, dtype)))):
-                results[job] = path, times
+    rivals_for(Layer(1, 8, 8, (8, 8), 3), "forward", dtype)["PyTorch"]().cpu()
 
 
 def main():
@@ -201,23 +162,16 @@ def main():
     )
     parser.add_argument("--dtype", default="bfloat16", type=partial(getattr, torch))
     args = parser.parse_args()
-    tables = {title: jobs for part in args.parts for title, jobs in PARTS[part].items()}
-    jobs = [job for each in tables.values() for job in each if any(word in str(job[0]) for word in args.k)]
-    count, processes = min(len(jobs), os.cpu_count(), 12), multiprocessing.get_context("fork")
-    with processes.Manager() as manager:
-        results = manager.dict()
-        shared = args.dtype, processes.Barrier(count, timeout=300), processes.Lock(), results
-        workers = [processes.Process(target=work, args=(jobs[k::count], *shared)) for k in range(count)]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
-        results = dict(results)
-    for title, each in tables.items():
-        print_ratios(
-            title, {f"{job[0]} ({results[job][0]})": results[job][1] for job in each if job in results}
-        )
-    sys.exit(len(results) < len(jobs))
+    tables = {
+        title: {
+            str(layer): partial(rivals_for, layer, kind, args.dtype)
+            for layer, kind in rows
+            if any(word in str(layer) for word in args.k)
+        }
+        for part in args.parts
+        for title, rows in PARTS[part].items()
+    }
+    sys.exit(compare(tables, partial(load_cudnn, args.dtype)))
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_timing import measure
+from gpu_timing import compare, measure
 from timing import OURS, best_times, print_ratios
 
 import cubejit as cj
@@ -78,9 +78,8 @@ def describe(batch, m, n, k, dtype, fused):
     return f"{sizes}, {str(dtype).removeprefix('torch.')}" + " + bias + GELU" * fused
 
 
-def table(orders=ORDERS[:1]):
-    for order in orders:
-        print_ratios(order, {describe(*row): measure(rivals_for(*row, order)) for row in TABLE})
+def tables(orders):
+    return {order: {describe(*row): partial(rivals_for, *row, order) for row in TABLE} for order in orders}
 
 
 def random_shapes(count=30, seed=int(os.environ.get("SEED", 0))):  # noqa: B008
@@ -92,8 +91,8 @@ def random_shapes(count=30, seed=int(os.environ.get("SEED", 0))):  # noqa: B008
         row = batch, m, n, k, generator.choice((BF16, BF16, F16, F32)), False
         order, batches = generator.choice(ORDERS), math.prod(batch)
         if batches * m * n * k < 1 << 38 and 1 << 16 < batches * (m * n + n * k + m * k) < 1 << 29:
-            rows[f"{describe(*row)}, {order}"] = measure(rivals_for(*row, order))
-    print_ratios("Random shapes", rows)
+            rows[f"{describe(*row)}, {order}"] = partial(rivals_for, *row, order)
+    return {"Random shapes": rows}
 
 
 def example():
@@ -130,7 +129,12 @@ def host():
 
 
 if __name__ == "__main__":
-    parts = {"table": table, "orders": partial(table, ORDERS[1:]), "random": random_shapes}
-    parts |= {"example": example, "host": host}
-    for name in sys.argv[1:] or parts:
-        parts[name]()
+    pooled = {"table": tables(ORDERS[:1]), "orders": tables(ORDERS[1:]), "random": random_shapes()}
+    serial = {"example": example, "host": host}
+    names = sys.argv[1:] or [*pooled, *serial]
+    failures = compare(
+        {title: rows for name in names if name not in serial for title, rows in pooled[name].items()}
+    )
+    for name in filter(serial.get, names):
+        serial[name]()
+    sys.exit(failures)
