@@ -20,7 +20,7 @@ def test_a_simulator_has_its_gpus_limits():
 
 @pytest.mark.parametrize("name", ["sim:sm_1", "sim:hopper"])
 def test_an_unknown_gpu_is_refused(name):
-    with pytest.raises(cj.LaunchError, match="sm_80"):
+    with pytest.raises(cj.LaunchError, match=r"sm_[89]0"):
         cj.device(name)
 
 

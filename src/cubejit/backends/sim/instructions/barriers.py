@@ -173,7 +173,7 @@ class Barriers:
         if (unseen := barrier.phase - barrier.awaited) > 1:
             return (
                 f"{waits}, but {unseen} phases have ended that nobody waited for. The units that arrive on"
-                " it run ahead: do their own waits have the right parity?"
+                f" it run ahead: do their own waits have the right parity?{self._doubt}"
             )
         came = barrier.arrivals - barrier.pending
         advice = "" if came or op.attr.options["token"] else f" Is parity {barrier.phase & 1} the right one?"
