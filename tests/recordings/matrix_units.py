@@ -121,6 +121,6 @@ for a, b in PAIRS:
     PROBES[f"wgmma {a} in registers {b}"] = partial(wgmma, a, b, in_registers=True)
 for swizzle in SWIZZLES:
     for transpose in False, True:
-        for start in 0, 16, 1024 + 32:
+        for start in 0, 1024 + 16, 640 + 96:
             name = f"wgmma swizzle {swizzle}{' transposed' * transpose} from {start}"
             PROBES[name] = partial(wgmma, cj.f16, cj.f16, swizzle, transpose, start=start)

@@ -48,12 +48,11 @@ class SharedOperand:
         whole_rows = x.ndim == 2 or x.shape[along] * self.size == self.span
         if self.box_step < 0 or self.box_step % (_ROWS * self.span):
             raise CompileError(f"{what} needs boxes that follow each other at a multiple of {_ROWS} rows.")
-        start = x.offset * self.size
+        start = x.offset * self.size  # of any row, since the swizzle follows the address
         ok = demand(
-            (found == extent) & whole_rows & (start % (_ROWS * self.span) < self.span) & (start % _UNIT == 0),
-            f"{what} must span the accumulator's {extent}, from a multiple of {_ROWS} rows and of {_UNIT} "
-            f"bytes, and boxes side by side must be whole. This spans {found}, from byte {start} of rows of "
-            f"{self.span}.",
+            (found == extent) & whole_rows & (start % _UNIT == 0),
+            f"{what} must span the accumulator's {extent}, from a multiple of {_UNIT} bytes, and boxes side "
+            f"by side must be whole. This spans {found}, from byte {start}.",
         )
         if self._distance(extent - 1, self.depth - 1) >= x.buffer.length * self.size:
             raise CompileError(f"{what} must span the accumulator's {extent}, and its array is too small.")
