@@ -50,6 +50,11 @@ def test_any_strides_and_alignment(gpu, dtype, layouts, out_layout):
     check(a, b, Ampere(SMALL), out_layout=out_layout, tf32=dtype is cj.f32)
 
 
+@pytest.mark.parametrize(("m", "n", "k"), [(5, 3, 1), (1, 1, 9)])
+def test_sizes_of_one(gpu, m, n, k):
+    check(operand((m, k), cj.f16), operand((k, n), cj.f16), Ampere(SMALL))
+
+
 def test_8_bit_floats_with_scales(hopper):
     a, b = operand((40, 272), cj.e4m3), operand((272, 24), cj.e5m2, "F")
     check(a, b, Ampere(SMALL), scale_a=operand((40,), cj.f32), scale_b=0.5)

@@ -1,13 +1,15 @@
 """Products on mma.sync, for GPUs from sm_80 on and for f64 on Hopper. This file chooses the tiles."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import cubejit as cj
 from cubejit.ops.parts import packing
-from cubejit.ops.products.ampere_kernel import DEPTH_BYTES, Tiling, product
-from cubejit.ops.products.problem import Candidate, Problem
+from cubejit.ops.products.ampere_kernel import DEPTH_BYTES, MatrixOperand, Operand, Tiling, product
+from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
     VECTOR_BYTES,
+    Matrix,
     Parts,
     as_matrix,
     div_ceil,
@@ -45,15 +47,18 @@ def suits(problem: Problem) -> bool:
     return _copied_bytes(problem) <= (0 if problem.is_too_small_to_copy else room)
 
 
-def candidates(problem: Problem) -> list[Candidate]:
+def candidates(problem: Problem) -> list["Ampere"]:
+    target = problem.target
+    # Where copies are not asynchronous, further stages hide nothing.
+    tilings = TILINGS if target.has("barrier") else [replace(tiling, stages=2) for tiling in TILINGS]
     fitting = [
         Ampere(tiling)
-        for tiling in TILINGS
-        if tiling.shared_bytes(problem.sum_type) <= problem.target.shared_bytes
-        and tiling.rows * tiling.columns * problem.sum_type.size <= 32 * 4 * _MOST_REGISTERS
+        for tiling in tilings
+        if tiling.shared_bytes(problem.sum_type) <= target.shared_bytes
+        and tiling.rows * tiling.columns * problem.sum_type.size <= target.plane_dim * 4 * _MOST_REGISTERS
     ]
     every = dict.fromkeys(way for each in fitting for way in (each, each.split_to_fill(problem)))
-    return list(sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED])
+    return sorted(every, key=lambda candidate: candidate.cycles(problem))[:_TIMED]
 
 
 @dataclass(frozen=True)
@@ -62,20 +67,30 @@ class Ampere:
     splits: int = 1  # at most
 
     def run(self, problem: Problem) -> None:
+        with packing.Copies() as copies:
+            operands = [_operand(x, problem, copies) for x in (problem.a, problem.b.mT)]
+        self.multiply(problem, operands, as_matrix, _copied_bytes(problem))
+
+    def multiply(
+        self,
+        problem: Problem,
+        operands: Sequence[Operand],
+        as_result: Callable[..., Matrix],
+        copied_bytes: int,
+    ) -> None:
+        """The operands are m x k and n x k. `as_result` is like `as_matrix`."""
         tiling, steps = self.tiling, self._steps(problem)
-        depth = DEPTH_BYTES // problem.a.dtype.size
-        parts = Parts(problem, steps, self.splits, _copied_bytes(problem))
-        a, b = (
-            replace(
-                as_matrix(_readable(x).view(_multiplied_as(x.dtype, problem)), (width, depth)), whole=False
-            )
-            for x, width in ((problem.a, tiling.m), (problem.b.mT, tiling.n))
+        parts = Parts(problem, steps, self.splits, copied_bytes)
+        is_split, lanes = parts.count > 1, VECTOR_BYTES // problem.sum_type.size
+        _KERNEL[self._tiles(problem) * parts.count, problem.target.plane_dim * tiling.planes](
+            *operands,
+            as_result(parts.out, (tiling.m, tiling.n), lanes, may_turn=False),
+            parts.epilogue,
+            (*[parts.count] * is_split, *problem.batch, problem.m, problem.n),
+            cj.i32(steps),
+            cj.i32(parts.steps_each) if is_split else None,
+            tiling,
         )
-        out = as_matrix(
-            parts.out, (tiling.m, tiling.n), VECTOR_BYTES // problem.sum_type.size, may_turn=False
-        )
-        launch = _KERNEL[self._tiles(problem) * parts.count, 32 * tiling.planes]
-        launch(a, b, out, parts.epilogue, (steps, parts.steps_each), tiling)
         parts.finish()
 
     def _steps(self, problem: Problem) -> int:
@@ -105,25 +120,23 @@ def _multiplied_as(dtype: cj.DType, problem: Problem) -> cj.DType:
     return cj.tf32 if dtype is cj.f32 and problem.tf32 else dtype
 
 
-def _to_copy(x: cj.Array) -> cj.Array | None:
-    """Given (*batch, m or n, k): what must be copied, if anything, with its contiguous axis to be last.
-
-    ldmatrix cannot transpose bytes, and narrow copies are slow.
-    """
-    x = packing.unbroadcast(x)
-    oriented = x.mT if is_turned(x) and x.dtype.size > 1 else x
-    is_wide = oriented.steps[-1] == 1 and vector_width(oriented) * x.dtype.size >= 8
-    return None if is_wide else oriented
+def _stored(x: cj.Array) -> tuple[cj.Array, bool]:
+    """Given (*batch, m or n, k): the array as shared memory is to hold it, and whether that is turned."""
+    turned = is_turned(x) and x.dtype.size > 1  # ldmatrix cannot transpose bytes
+    return packing.unbroadcast(x.mT if turned else x), turned
 
 
-def _readable(x: cj.Array) -> cj.Array:
-    """`x`, or a copy that may be longer by zeros."""
-    if (source := _to_copy(x)) is None:
-        return x
-    copy = packing.copied(source)
-    copy = copy if source.strides[-2:] == x.strides[-2:] else copy.mT
-    return copy.broadcast_to((*x.shape[:-2], *copy.shape[-2:]))
+def _is_narrow(x: cj.Array) -> bool:
+    """Whether cp.async would be too slow on it, so that it is copied and padded with zeros first."""
+    return x.steps[-1] != 1 or vector_width(x) * x.dtype.size < 8
+
+
+def _operand(x: cj.Array, problem: Problem, copies: packing.Copies) -> MatrixOperand:
+    stored, turned = _stored(x)
+    stored = copies.copied(stored) if _is_narrow(stored) else stored
+    stored = stored.broadcast_to((*x.shape[:-2], *stored.shape[-2:])).view(_multiplied_as(x.dtype, problem))
+    return MatrixOperand(cj.vectorized(stored, vector_width(stored)), turned)
 
 
 def _copied_bytes(problem: Problem) -> int:
-    return sum(packing.copied_bytes(x) for x in map(_to_copy, (problem.a, problem.b.mT)) if x is not None)
+    return sum(packing.copied_bytes(x) for x, _ in map(_stored, (problem.a, problem.b.mT)) if _is_narrow(x))

@@ -1,7 +1,8 @@
 """The multi-stage product: every unit copies ahead with cp.async, and every plane multiplies fragments."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import cubejit as cj
 from cubejit.ops.parts.epilogues import Epilogue
@@ -36,52 +37,81 @@ def _swizzle(row_bytes: int, piece_bytes: int) -> cj.Swizzle:
     return cj.Swizzle(min(row, banks) - piece, piece, max(row, banks) - piece)
 
 
-class _Loader:
-    """Stages of `width` rows of a (*batch, m or n, k) operand, from `start` on. They keep its order."""
+class Operand(Protocol):
+    """A struct for a batch of (m or n) x k matrices, stored as such or else `turned`."""
 
-    def __init__(self, x: Matrix, batch: tuple[Any, ...], start: Any, width: int, tiling: Tiling) -> None:
+    @property
+    def vectors(self) -> Any: ...
+
+    @property
+    def turned(self) -> bool: ...
+
+    def rows_from(self, batch: tuple[Any, ...], top: Any) -> Callable[[int, Any], tuple[cj.Tensor, Any]]:
+        """Given a row from there on and a vector in it, as stored: a source for `cj.copy_async`."""
+
+
+@cj.struct(frozen=True)
+class MatrixOperand:
+    vectors: Any
+    turned: cj.Const[bool]
+
+    def rows_from(self, batch: tuple[Any, ...], top: Any) -> Callable[[int, Any], tuple[cj.Tensor, Any]]:
+        rows = self.vectors[*batch, top:]
+        return lambda down, column: (rows, (down, column))
+
+
+class _Loader:
+    """Stages of `width` rows of an operand, from `start` on. They are stored as it is."""
+
+    def __init__(self, x: Operand, batch: tuple[Any, ...], start: Any, width: int, stages: int) -> None:
         dtype, lanes = x.vectors.dtype, x.vectors.vector_size
-        self.source, self.turned = x.vectors[batch] if batch else x.vectors, x.turned
-        self.depth = DEPTH_BYTES // dtype.size
+        self.x, self.batch, self.lanes, self.depth = x, batch, lanes, DEPTH_BYTES // dtype.size
         rows, length = (self.depth, width) if x.turned else (width, self.depth)
         by_ldmatrix = dtype.size <= 2 or (dtype.size == 4 and not x.turned)
         swizzle = _swizzle(length * dtype.size, 16 if by_ldmatrix else 32)
-        self.stages = cj.shared((tiling.stages, rows, length), dtype, swizzle=swizzle)
-        self.start = start // lanes if x.turned else start
+        self.stages = cj.shared((stages, rows, length), dtype, swizzle=swizzle)
+        self.start = start
         self.row, self.column = divmod(cj.UNIT_POS, length // lanes)
         self.passes = range(0, rows, cj.CUBE_DIM * lanes // length)
 
     def copy(self, stage: Any, step: Any, share: slice) -> None:
         """Starts a share of this unit's copies of a step along k. Outside there are zeros."""
-        lanes = self.source.vector_size
-        vectors, k = (
-            cj.vectorized(self.stages[stage], lanes),
-            step * (self.depth // (1 if self.turned else lanes)),
+        if self.x.turned:
+            top, left = step * self.depth, self.start // self.lanes
+        else:
+            top, left = self.start, step * (self.depth // self.lanes)
+        vectors, find = (
+            cj.vectorized(self.stages[stage], self.lanes),
+            self.x.rows_from(self.batch, top + self.row),
         )
-        top, left = (k, self.start) if self.turned else (self.start, k)
-        own = self.source[top + self.row :]
         for down in self.passes[share]:
-            cj.copy_async(own, vectors, (down, left + self.column), (self.row + down, self.column))
+            source, position = find(down, left + self.column)
+            cj.copy_async(source, vectors, position, (self.row + down, self.column))
 
     def tile(self, stage: Any) -> Any:
         """width x depth."""
-        return (self.stages[stage].T if self.turned else self.stages[stage]).unchecked
+        return (self.stages[stage].T if self.x.turned else self.stages[stage]).unchecked
 
 
 def product(
-    a: Matrix, b: Matrix, out: Matrix, epilogue: Epilogue, steps: tuple[int, int], tiling: cj.Const[Tiling]
+    a: Operand,
+    b: Operand,
+    out: Matrix,
+    epilogue: Epilogue,
+    shape: tuple[int, ...],
+    steps: Any,
+    steps_each: Any,
+    tiling: cj.Const[Tiling],
 ) -> None:
-    """`b` is transposed. `steps` counts stages along k: all, and those of a part if `out` has parts."""
-    *outer, m, n = out.vectors.shape
-    tile = TileScheduler((*outer, m, n * out.vectors.vector_size), (tiling.m, tiling.n))[cj.CUBE_POS]
-    is_split = out.vectors.ndim > a.vectors.ndim
-    end, each = map(cj.i32, steps)
-    first = tile.batch[0] * each if is_split else cj.i32(0)
-    left = _Loader(a, tile.batch[is_split:], tile.row, tiling.m, tiling)
-    right = _Loader(b, tile.batch[is_split:], tile.column, tiling.n, tiling)
+    """With `steps_each`, the first axis of `shape` counts sums over parts of k, that many stages long."""
+    tile, is_split = TileScheduler(shape, (tiling.m, tiling.n))[cj.CUBE_POS], steps_each is not None
+    first = tile.batch[0] * steps_each if is_split else cj.i32(0)
+    last = min(first + steps_each, steps) if is_split else steps
+    left = _Loader(a, tile.batch[is_split:], tile.row, tiling.m, tiling.stages)
+    right = _Loader(b, tile.batch[is_split:], tile.column, tiling.n, tiling.stages)
     down, across = divmod(cj.PLANE_POS, tiling.n // tiling.columns)
     corner = down * tiling.rows, across * tiling.columns
-    acc = _multiply(left, right, corner, (first, min(first + each, end), end), tiling)
+    acc = _multiply(left, right, corner, (first, last, steps), tiling)
     cj.wait_copies()
     cj.sync_cube()
     left.stages.free()
