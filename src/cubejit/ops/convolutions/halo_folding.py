@@ -1,0 +1,63 @@
+"""Space to depth: a strided convolution of few channels becomes one of stride 1.
+
+The pixels of each step of the stride become the channels of one pixel, and likewise the filter's taps. Taps
+are added, with weight 0, to fill the last step.
+"""
+
+import itertools
+import math
+
+import cubejit as cj
+from cubejit.ops.convolutions.problem import Convolution
+from cubejit.ops.parts.packing import ALIGN
+from cubejit.ops.products.registers import div_ceil
+
+_MOST_CHANNELS = 32  # after folding
+
+
+def can_fold(problem: Convolution) -> bool:
+    return max(problem.window.dilation) == 1 and filter_shape(problem)[-1] <= _MOST_CHANNELS
+
+
+def filter_shape(problem: Convolution) -> tuple[int, ...]:
+    """Its taps and channels, once folded."""
+    stride = problem.window.stride
+    return *map(div_ceil, problem.taps, stride), math.prod(stride) * problem.w.shape[-1]
+
+
+def scratch_bytes(problem: Convolution) -> int:
+    return math.prod(_shapes(problem)[0]) * problem.x.dtype.size
+
+
+def folded(problem: Convolution) -> tuple[cj.Array, cj.Array]:
+    """The images, with their padding, and the filters."""
+    x, w = (problem.x.device.empty(shape, problem.x.dtype) for shape in _shapes(problem))
+    stride, padding = problem.window.stride, problem.window.padding
+    for source, target, before in (problem.w, w, (0,) * len(stride)), (problem.x, x, padding):
+        vectors = cj.vectorized(target, target.shape[-1])
+        _fold.over(target.shape[:-1])(source, vectors, before, stride, source.shape[-1])
+    return x, w
+
+
+def _shapes(problem: Convolution) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    (*taps, channels), lanes = filter_shape(problem), ALIGN // problem.x.dtype.size
+    sizes = [pixels + reach - 1 for pixels, reach in zip(problem.y.shape[1:-1], taps, strict=True)]
+    padded = div_ceil(channels, lanes) * lanes
+    return (len(problem.x), *sizes, padded), (len(problem.w), *taps, padded)
+
+
+@cj.kernel(checked=False)
+def _fold(
+    x: cj.Tensor,
+    out: cj.Tensor,
+    padding: tuple[int, ...],
+    stride: cj.Const[tuple[int, ...]],
+    channels: cj.Const[int],
+) -> None:
+    image, *pixel = cj.position()
+    corner = [k * step - before for k, step, before in zip(pixel, stride, padding, strict=True)]
+    values = [
+        x.read_checked((image, *(k + d for k, d in zip(corner, phase, strict=True)), channel))
+        for *phase, channel in itertools.product(*map(range, stride), range(channels))
+    ]
+    out[image, *pixel, 0] = cj.vector(*values, *[0] * (out.vector_size - len(values)))

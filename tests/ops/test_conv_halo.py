@@ -1,0 +1,44 @@
+"""The halo path: every form of its kernel, on ragged sizes."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from convolutions import Case, check, check_path, random_case
+
+import cubejit as cj
+from cubejit.ops.convolutions import halo
+from cubejit.ops.convolutions.halo import Halo
+from cubejit.ops.convolutions.problem import Convolution
+
+
+@pytest.fixture
+def two_processors(hopper, monkeypatch):
+    """So that each warpgroup takes several tiles."""
+    monkeypatch.setattr(Convolution, "target", dataclasses.replace(hopper.target, processors=2))
+
+
+@pytest.mark.parametrize(
+    ("case", "patch", "options"),
+    [
+        (Case((2, 64, 11, 23), 64, (3, 3), padding=1), Halo(5, 12, 3), {"bias": True, "epilogue": abs}),
+        (Case((1, 24, 9, 21), 20, (2, 3), padding=(0, 3), dilation=(3, 2)), Halo(2, 9), {"layout": "first"}),
+        (Case((1, 128, 3, 4, 9), 72, (2, 3, 2), padding=1, dilation=(2, 1, 1)), Halo(4, 10, 3), {}),
+        (Case((3, 3, 23, 30), 40, (7, 7), stride=2, padding=3), Halo(3, 15), {"bias": True}),
+        (Case((2, 16, 300), 8, (5,), padding=2), Halo(1, 250), {}),
+    ],
+    ids=["kept filters", "channels first", "streamed filters", "folded", "1-d"],
+)
+def test_cubes_take_several_tiles(two_processors, case, patch, options):
+    check(case, "forward", cj.bf16, patch.run, **options)
+
+
+def test_the_phases_of_a_transposed_convolution(hopper):
+    check(Case((2, 16, 9, 12), 32, (4, 4), stride=2, padding=1), "transpose", cj.f16, Halo(5, 6).run)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_its_own_candidates_on_random_geometry(seed):
+    case = dataclasses.replace(random_case(seed, groups=(1,), rank=seed + 1), stride=1)
+    with cj.device("sim"):
+        check_path(halo, case, "forward", np.float16, layout="last odd")
