@@ -15,6 +15,7 @@ from cubejit.ops.convolutions.depthwise_arrays import (
     in_parts,
     in_three_dimensions,
     is_channels_last,
+    is_small,
     registers_for,
     resident_cubes,
     widest,
@@ -26,7 +27,6 @@ from cubejit.ops.products.cpu import evenly
 from cubejit.ops.products.registers import div_ceil, with_registers
 
 _MOST_CHANNELS = 8  # of a group
-_SMALL = 8000  # results for each processor, below which latency counts most
 _WEIGHT_BYTES = 400  # the most of a unit's registers that one filter takes
 _SHORTEST_BAND = 7  # times the steps that it takes to start one
 
@@ -57,7 +57,7 @@ def candidates(problem: Convolution) -> list["Depthwise"]:
         blocks = [(2, 4), (2, long), (1, long)]
     else:
         blocks = [(1, long), (1, 4), (1, 2)]
-    if problem.y.size < _SMALL * problem.target.processors:
+    if is_small(problem):
         blocks = [(1, 2), *blocks[::2]]
     return list(dict.fromkeys(Depthwise(*block).fitted(piece) for block in blocks))
 
@@ -65,7 +65,8 @@ def candidates(problem: Convolution) -> list["Depthwise"]:
 def _pieces(problem: Convolution) -> list[Convolution]:
     """Convolutions in three dimensions, with parts of the taps that are small enough for registers."""
     problem = in_three_dimensions(problem)
-    room = _WEIGHT_BYTES // (problem.sum_type.size * problem.w.shape[-1])
+    nbytes = min(_WEIGHT_BYTES, problem.target.shared_bytes // (Depthwise.units + 1))
+    room = nbytes // (problem.sum_type.size * problem.w.shape[-1])
     cuts: list[list[slice]] = []
     for taps, most in zip(problem.taps[::-1], (max(4, room // 3), 13, 5), strict=True):
         length = evenly(taps, min(room, most))
@@ -104,11 +105,12 @@ class Depthwise:
         )
         if fixed + loading > 240 and self.columns > 1:
             return replace(self, columns=self.columns // 2).fitted(piece)
-        least = 2 if loading <= 20 and fixed + 2 * loading <= 240 else 1
+        least = 2 if loading <= (16 if piece.of_weights else 20) and fixed + 2 * loading <= 240 else 1
         registers = registers_for(int(fixed + least * loading))
         ahead = max(1, min(max(least, int((registers - fixed - 6) / loading)), 4, 800 // len(products)))
         units = 256 if strip.filters == 4 and registers <= 128 else 128
-        return replace(self, ahead=ahead, registers=registers, units=units)
+        waves = 1 if piece.of_weights or (units == 256 and ahead > 2) else self.waves
+        return replace(self, ahead=ahead, registers=registers, waves=waves, units=units)
 
     def run(self, problem: Convolution) -> None:
         *firsts, last = pieces = _pieces(problem)

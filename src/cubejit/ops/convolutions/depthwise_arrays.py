@@ -13,6 +13,7 @@ from cubejit.ops.parts.packing import ALIGN
 
 DEPTH, ROWS, COLUMNS, CHANNELS = 1, 2, 3, 4  # the axes after the images
 _REGISTER_FILE = 1 << 16
+_NEAR = 1 << 30  # the sum of two such offsets fits an i32
 
 
 class Axis(NamedTuple):
@@ -69,6 +70,11 @@ def fits_32_bits(problem: Convolution) -> bool:
     return max(reach, *problem.x.shape, problem.y.size // 4) < 2**29
 
 
+def is_small(problem: Convolution) -> bool:
+    """Whether latency counts for more than throughput."""
+    return problem.y.size < 8000 * problem.target.processors
+
+
 def registers_for(needed: int) -> int:
     """The limit to compile with: the most that leaves room for as many planes as `needed` does."""
     return next((limit for limit in (64, 80, 96, 128, 168) if needed <= limit), 255)
@@ -116,10 +122,14 @@ class Flat:
 
     def moved(self, offset: Any, *moves: tuple[int, int]) -> Any:
         """By a constant along some axes. Added last and in 64 bits, a known distance costs nothing."""
+        known = 0
         for axis, distance in moves:
-            if self.known[axis] is None:
+            step = self.known[axis]
+            if step is not None and abs(distance * step) < _NEAR // len(moves):
+                known += distance * step
+            else:
                 offset += distance * self.steps[axis]
-        return int(offset) + sum(distance * (self.known[axis] or 0) for axis, distance in moves)
+        return int(offset) + known
 
     def has(self, axis: int, k: Any) -> Any:
         return cj.u32(k) < cj.u32(self.shape[axis])
@@ -158,10 +168,13 @@ def as_flat(
     reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
     below = -sum(reach for reach in reaches if reach < 0)
     memory = x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below)
-    offset = cj.i32 if memory.size < 2**31 else cj.i64
+    offset = cj.i32 if memory.size < _NEAR else cj.i64
     shape = [size // width if k == axis else size for k, size in enumerate(x.shape)]
     steps = [step if k == axis else step // width * (shape[k] > 1) for k, step in enumerate(x.steps)]
-    known = tuple(step if k == fixed or (k, step) == (axis, 1) else None for k, step in enumerate(steps))
+    known = tuple(
+        step if offset is cj.i32 and (k == fixed or (k, step) == (axis, 1)) else None
+        for k, step in enumerate(steps)
+    )
     words = memory.view(cj.u32 if width > 1 else cj.u16) if packed and x.dtype.size == 2 else memory
     vectors = cj.vectorized(words, width * x.dtype.size // words.dtype.size)
     sizes, strides = tuple(map(cj.i32, shape)), tuple(map(offset, steps))

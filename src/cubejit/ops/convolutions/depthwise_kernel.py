@@ -254,6 +254,7 @@ def _weights(w: Flat, unit: _Unit, work: Work, strip: Strip) -> list[Any]:
 
 def of_weights(x: Flat, parts: Flat, y: Flat, work: Work, strip: cj.Const[Strip]) -> None:
     """A cube sums over every item of its turns, into one of the (*w.shape, parts)."""
+    cj.allow_next()
     unit, zero = _Unit(work, strip), strip.sum_type(0)
     sums, slots = [zero] * strip.weights, work.slots.divisor
     for item in range(unit.turn * slots + unit.slot, work.items, cj.u32(parts.shape[-1]) * slots):

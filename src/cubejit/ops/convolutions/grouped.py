@@ -14,6 +14,7 @@ from cubejit.ops.convolutions.depthwise_arrays import (
     fits_32_bits,
     in_parts,
     in_three_dimensions,
+    is_small,
     registers_for,
     resident_cubes,
     widest,
@@ -23,7 +24,6 @@ from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.products.cpu import evenly
 from cubejit.ops.products.registers import div_ceil, with_registers
 
-_SMALL = 8000  # results for each processor, below which latency counts most
 _MOST_HELD = 150  # registers, of a lane's weights or their sums
 
 
@@ -45,18 +45,18 @@ def candidates(problem: Convolution) -> list["Grouped"]:
     depth, rows = max(SIDE, problem.w.shape[-1]), in_three_dimensions(problem).y.shape[ROWS]
     held = math.prod(problem.taps) * depth // (2 if problem.of_weights else 4)
 
-    def way(most_rows: int, most_planes: int, share: float = 1) -> Grouped:
+    def way(most_rows: int, most_planes: int) -> Grouped:
         tall = evenly(rows, most_rows)
         together = max(n for n in range(1, 8) if tall % n == 0)
         registers = registers_for(held + 56 + (0 if problem.of_weights else 8 * together))
         planes = evenly(div_ceil(len(problem.w), depth), most_planes * SIDE // depth) * depth // SIDE
-        return Grouped(tall, together, max(registers, 96), planes, share)
+        return Grouped(tall, together, max(registers, 96), planes)
 
-    ways = [way(8, 4), way(4, 4, 0.5) if held > 100 else way(8, 8), way(4, 4), way(2, 2)]
-    if problem.y.size < _SMALL * problem.target.processors:
+    ways = [way(8, 4), way(4, 4), way(2, 2)]
+    if is_small(problem):
         ways.reverse()
     fitting = [each for each in ways if each.tiling(problem).shared_bytes <= problem.target.shared_bytes]
-    return list(dict.fromkeys(fitting))[:3] if held <= _MOST_HELD else []
+    return list(dict.fromkeys(fitting)) if held <= _MOST_HELD else []
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,6 @@ class Grouped:
     together: int
     registers: int = 128
     planes: int = 4
-    share: float = 1  # of the cubes that the device could run at once; each has to move its filters
 
     def tiling(self, problem: Convolution) -> Tiling:
         _, down, across = Axis.of(in_three_dimensions(problem))
@@ -80,9 +79,7 @@ class Grouped:
             problem.target.plane_dim * self.planes,
         )
         tiles = down * div_ceil((images - 1) * period + columns, SIDE)
-        resident = int(
-            self.share * resident_cubes(problem.target, units, self.registers, tiling.shared_bytes)
-        )
+        resident = resident_cubes(problem.target, units, self.registers, tiling.shared_bytes)
         wanted = evenly(tiles, max(1, resident // blocks))
         periods = cj.FastDivmod(period * tiling.across.stride), cj.FastDivmod(period)
         x, y, padding = (

@@ -234,6 +234,7 @@ def _forward_without_zeros(cube: _Cube, w: Flat, epilogue: Epilogue) -> None:
 
 def of_weights(x: Flat, parts: Flat, y: Flat, work: Work, tiling: cj.Const[Tiling]) -> None:
     """A cube sums over the tiles of its turns, into one of the (*w.shape, parts)."""
+    cj.allow_next()
     cube, shape = _Cube(x, y, work, tiling), (SIDE, tiling.depth, SIDE)
     sums = [cj.mma.fragment("acc", shape, cj.f32) for _ in tiling.taps()]
     for tile in range(cube.turn, work.tiles, work.turns):
