@@ -4,7 +4,8 @@ import dataclasses
 
 import numpy as np
 import pytest
-from convolutions import Case, check, check_path, random_case
+import torch
+from convolutions import Case, check, check_path, forced, images, random_case
 
 import cubejit as cj
 from cubejit.ops.convolutions import halo
@@ -42,3 +43,11 @@ def test_its_own_candidates_on_random_geometry(seed):
     case = dataclasses.replace(random_case(seed, groups=(1,), rank=seed + 1), stride=1)
     with cj.device("sim"):
         check_path(halo, case, "forward", np.float16, layout="last odd")
+
+
+def test_an_infinity_beside_a_folded_window_does_not_reach_it(hopper):
+    x, w = images((1, 3, 12, 12), cj.f16), abs(images((8, 3, 3, 3), cj.f16, seed=1)) + np.float16(1)
+    x[0, 1, 6, 6] = np.inf
+    expected = torch.conv2d(*(torch.tensor(each.astype(np.float64)) for each in (x, w)), None, 2, 1)
+    result = forced("conv", lambda problem: halo.candidates(problem)[0].run(problem))(x, w, None, 2, 1)
+    np.testing.assert_array_equal(result, expected)

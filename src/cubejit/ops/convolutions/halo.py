@@ -56,7 +56,7 @@ class Halo:
     def run(self, problem: Convolution) -> None:
         x, w, y, padding = problem.x, problem.w, problem.y, problem.window.padding
         if _is_strided(problem):
-            (x, w), padding = halo_folding.folded(problem), (0,) * len(padding)
+            (x, w, not_finite), padding = halo_folding.folded(problem), (0,) * len(padding)
         if x.ndim == 3:
             x, w, y, padding = x[:, None], w[:, None], y[:, None], (0, *padding)
         with packing.Copies() as copies:
@@ -64,6 +64,8 @@ class Halo:
         fitting = self if self.tiling(problem).fits else _ranked(problem)[0]
         launch = _KERNEL[min(fitting.tiles(problem), problem.target.processors), GROUP * (fitting.groups + 1)]
         launch(x, w, y, padding, problem.epilogue, fitting.tiling(problem), packing.is_mappable(y))
+        if _is_strided(problem):
+            halo_folding.repair(problem, not_finite)
 
     def tiling(self, problem: Convolution) -> Tiling:
         *taps, channels = halo_folding.filter_shape(problem)

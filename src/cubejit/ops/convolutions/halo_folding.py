@@ -1,15 +1,18 @@
 """Space to depth: a strided convolution of few channels becomes one of stride 1.
 
 The pixels of each step of the stride become the channels of one pixel, and likewise the filter's taps. Taps
-are added, with weight 0, to fill the last step.
+are added, with weight 0, to fill the last step. They would turn an infinity or a NaN beside a window into a
+NaN, so if the images hold one, `repair` computes the result again without them.
 """
 
 import itertools
 import math
 
 import cubejit as cj
-from cubejit.ops.convolutions.problem import Convolution
+from cubejit.ops.convolutions.problem import Convolution, Window
+from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.packing import ALIGN
+from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.registers import div_ceil
 
 _MOST_CHANNELS = 32  # after folding
@@ -29,14 +32,21 @@ def scratch_bytes(problem: Convolution) -> int:
     return math.prod(_shapes(problem)[0]) * problem.x.dtype.size
 
 
-def folded(problem: Convolution) -> tuple[cj.Array, cj.Array]:
-    """The images, with their padding, and the filters."""
+def folded(problem: Convolution) -> tuple[cj.Array, cj.Array, cj.Array]:
+    """The images, with their padding; the filters; and a flag that is set if any of them is not finite."""
+    flag = problem.x.device.zeros(1, cj.i32)
     x, w = (problem.x.device.empty(shape, problem.x.dtype) for shape in _shapes(problem))
     stride, padding = problem.window.stride, problem.window.padding
     for source, target, before in (problem.w, w, (0,) * len(stride)), (problem.x, x, padding):
         vectors = cj.vectorized(target, target.shape[-1])
-        _fold.over(target.shape[:-1])(source, vectors, before, stride, source.shape[-1])
-    return x, w
+        _fold.over(target.shape[:-1])(source, vectors, flag, before, stride, source.shape[-1])
+    return x, w, flag
+
+
+def repair(problem: Convolution, flag: cj.Array) -> None:
+    if any(taps % step for taps, step in zip(problem.taps, problem.window.stride, strict=True)):
+        arrays = problem.x, problem.w, problem.y, flag
+        _repair[4 * problem.target.processors, 256](*arrays, problem.window, problem.epilogue)
 
 
 def _shapes(problem: Convolution) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -50,6 +60,7 @@ def _shapes(problem: Convolution) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _fold(
     x: cj.Tensor,
     out: cj.Tensor,
+    flag: cj.Tensor,
     padding: tuple[int, ...],
     stride: cj.Const[tuple[int, ...]],
     channels: cj.Const[int],
@@ -61,3 +72,21 @@ def _fold(
         for *phase, channel in itertools.product(*map(range, stride), range(channels))
     ]
     out[image, *pixel, 0] = cj.vector(*values, *[0] * (out.vector_size - len(values)))
+    if cj.isnan(sum(cj.f32(value) * 0 for value in values)):
+        flag[0] = 1
+
+
+@cj.kernel(checked=False)
+def _repair(
+    x: cj.Tensor, w: cj.Tensor, y: cj.Tensor, flag: cj.Tensor, window: cj.Const[Window], epilogue: Epilogue
+) -> None:
+    cj.wait_for_previous()
+    for element in range(cj.ABSOLUTE_POS, y.size * int(flag[0]), cj.CUBE_COUNT * cj.CUBE_DIM):
+        image, *pixel, filter = place = unravel(element, y.shape)
+        total = cj.f32(0)
+        for term in range(w[0].size):
+            *tap, channel = unravel(term, w.shape[1:])
+            axes = zip(pixel, window.stride, tap, window.padding, strict=True)
+            value = x.read_checked((image, *(p * step + t - before for p, step, t, before in axes), channel))
+            total += cj.f32(value) * w[filter, *tap, channel]
+        y[place] = cj.cast(epilogue(total, place), y.dtype)
