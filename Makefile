@@ -4,13 +4,26 @@ PYTHON ?= python3
 BIN := .venv/bin
 CUDA_EXTRA := $(if $(shell command -v nvidia-smi),[cuda])
 
-.PHONY: demo test lint bench
+# The installed ROCm, or else the folder that `make rocm` fills with conda-forge's hiprtc.
+OWN_ROCM := $(HOME)/.cache/cubejit-rocm
+export ROCM_PATH ?= $(or $(wildcard /opt/rocm),$(OWN_ROCM))
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+
+.PHONY: demo test test-amd rocm lint bench
 
 demo: .venv-demo/installed
 	.venv-demo/bin/cubejit demo
 
 test: .venv/installed
-	$(BIN)/pytest --numprocesses auto --maxprocesses 8 --dist worksteal
+	$(PYTEST)
+
+test-amd: .venv/installed rocm
+	$(PYTEST) --amd
+
+rocm: $(ROCM_PATH)/lib/libhiprtc.so
+
+$(OWN_ROCM)/lib/libhiprtc.so:
+	micromamba create --yes --quiet --prefix $(OWN_ROCM) --channel conda-forge hip-runtime-amd=6.3
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -1,10 +1,12 @@
-"""The `device` and `hopper` fixtures, the `gpu` marker, and a private cache folder."""
+"""The `device` and `hopper` fixtures, the `gpu` marker, the option `--amd`, and a private cache folder."""
 
 import copy
 import functools
 import os
+import re
 from pathlib import Path
 
+import amd
 import pytest
 
 import cubejit as cj
@@ -50,6 +52,11 @@ def missing_gpu():
 
 @functools.cache
 def open_device(name, runner):
+    if name == "wgpu":
+        try:
+            return cj.device(name)
+        except cj.LaunchError as reason:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(str(reason))
     if name == "cuda" and missing_gpu():
         return CudaWithoutGpu(cj.device(runner))
     return cj.device(name)
@@ -63,7 +70,7 @@ def as_current(name, runner, monkeypatch):
         current.sync()
 
 
-@pytest.fixture(params=["cpu", "sim", "cuda"])
+@pytest.fixture(params=["cpu", "sim", "cuda", *["wgpu"] * ("WGPU_TESTS" in os.environ)])
 def device(request, monkeypatch):
     """Each device in turn, made the current one. Without a GPU, the values of "cuda" come from the CPU."""
     yield from as_current(request.param, "cpu", monkeypatch)
@@ -77,6 +84,12 @@ def hopper(request, monkeypatch):
     yield from as_current(request.param, "sim", monkeypatch)
 
 
+@pytest.fixture
+def webgpu(monkeypatch):
+    """The WebGPU adapter, made the current device. Without one the test is skipped, and in CI it fails."""
+    yield from as_current("wgpu", None, monkeypatch)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -86,10 +99,63 @@ def private_environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session")
+def amd_batches():
+    amd.require_hiprtc()
+    batches = amd.Batches()
+    yield batches
+    batches.compile()
+
+
+@pytest.fixture(autouse=True)
+def compiled_for_amd(request):
+    """With --amd, every kernel that runs on a simulator of AMD's GPUs must also compile for them."""
+    if request.config.getoption("amd"):
+        batches = request.getfixturevalue("amd_batches")
+        batches.watch(request.getfixturevalue("monkeypatch"))
+        request.addfinalizer(lambda: batches.compile(only_full=True))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--amd", action="store_true", help="run the long tests of AMD's GPUs, and no others")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_generate_tests(metafunc):
+    if metafunc.config.getoption("amd") and "device" in metafunc.fixturenames:
+        metafunc.definition.add_marker(pytest.mark.parametrize("device", amd.SIMULATORS, indirect=True))
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_for_amd(item):
+        return bool(item.get_closest_marker("amd")) or (
+            config.getoption("amd") and "device" in item.fixturenames
+        )
+
+    items[:] = [item for item in items if is_for_amd(item) == config.getoption("amd")]
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "amd: a long test of AMD's GPUs, which only --amd runs")
     config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU, and is skipped without one")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """A kernel that needs what the WebGPU adapter lacks is refused by name, and its test is skipped."""
+    try:
+        return (yield)
+    except cj.CompileError as error:
+        lacking = re.match(r"wgpu lacks the feature '(progress|f64|atomic64|fence)'", error.message)
+        if not lacking or "device" not in item.fixturenames or item.funcargs["device"].target.has(lacking[1]):
+            raise
+        pytest.skip(lacking[0])
+
+
 def pytest_runtest_setup(item):
+    if any(value == "wgpu" for value in item.callspec.id.split("-")) if hasattr(item, "callspec") else False:
+        if "WGPU_TESTS" not in os.environ:
+            pytest.skip("not yet")
+        open_device("wgpu", None)
     if item.get_closest_marker("gpu") and missing_gpu():
         pytest.skip(missing_gpu())

@@ -191,7 +191,7 @@ def test_a_plane_polls_for_a_later_one(device):
             cj.atomic.sub(turn, (), 1, order="release", scope="cube")
 
     out = np.zeros(3, np.int32)
-    relay[3, 128](out)
+    relay[3, 4 * device.target.plane_dim](out)
     assert out.tolist() == [4321] * 3
 
 

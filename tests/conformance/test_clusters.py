@@ -127,7 +127,9 @@ def test_ptx_and_its_fallback(device):
 
     x, out = np.random.default_rng(0).integers(0, 2**32, 40, np.uint32), np.zeros((40, 4), np.uint32)
     apply[1, 40](x, out)
-    np.testing.assert_array_equal(out.T, [x << 16 | x >> 16, x & 0xFFFF, x >> 16, np.arange(40) % 32 * 2])
+    np.testing.assert_array_equal(
+        out.T, [x << 16 | x >> 16, x & 0xFFFF, x >> 16, np.arange(40) % device.target.plane_dim * 2]
+    )
 
 
 def test_dependent_launches_keep_their_order(device):

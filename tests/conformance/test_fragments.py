@@ -7,7 +7,9 @@ from products import GUARD, operand
 
 import cubejit as cj
 
-LANES = 32
+
+def plane_dim():
+    return cj.device().target.plane_dim
 
 
 @cj.func
@@ -50,7 +52,7 @@ def test_products_are_added_in_place(device, shape, types):
     m, n, k = shape
     a, b, out = operand((m, k), types[0]), operand((k, n), types[1], "F"), operand((m, n), types[2], seed=1)
     expected = a.astype(np.float64) @ b.astype(np.float64) + out
-    multiply[1, LANES](*map(cj.static, (a, b, out)), shape)
+    multiply[1, plane_dim()](*map(cj.static, (a, b, out)), shape)
     np.testing.assert_array_equal(out, expected)
 
 
@@ -60,7 +62,7 @@ def test_cubecl_product_of_a_wider_matrix(device):
     b = (np.arange(256) % 8).astype(np.float16).reshape(16, 16).T
     for a in wide[:, :16].copy(), wide:
         out[:] = 0
-        multiply[1, LANES](a, b, out, (16, 16, 16))
+        multiply[1, plane_dim()](a, b, out, (16, 16, 16))
         np.testing.assert_array_equal(out.T, np.tile(504 + 896 * np.arange(16), (16, 1)))
 
 
@@ -87,7 +89,7 @@ def test_cubecl_fragments_filled_by_hand(device, k, types, expected):
             out[acc.coords(e)] = value
 
     out = np.zeros((16, 8), types[2])
-    kernel[1, LANES](out)
+    kernel[1, plane_dim()](out)
     assert {place: out[place] for place in expected} == expected
     i, j = np.ogrid[:32, :32]
     np.testing.assert_array_equal(out, (2 * i + j)[:16, :k] @ (3 * i + j)[:k, :8])
@@ -96,7 +98,7 @@ def test_cubecl_fragments_filled_by_hand(device, k, types, expected):
 def test_cubecl_product_through_shared_memory(device):
     i, j = np.ogrid[:16, :16]
     a, b, out = (2 * i + j).astype(cj.bf16), (3 * i + j)[:, :8].astype(cj.bf16), np.zeros((16, 8), np.float32)
-    multiply[1, LANES](cj.static(a), cj.static(b), out, (16, 8, 16), staged)
+    multiply[1, plane_dim()](cj.static(a), cj.static(b), out, (16, 8, 16), staged)
     assert (out[0, 0], out[0, 7], out[15, 7]) == (3720, 4560, 18720)
 
 
@@ -136,7 +138,7 @@ def test_any_strides_with_zeros_and_no_store_outside(device, role, dtype, layout
     for source, target in [*PLACES, ((2**40, 0), (0, 0)), ((0, 0), (0, 2**32))]:
         x, out = operand((37, 49), dtype, layout), operand((37, 49), dtype, layout, 1, GUARD)
         expected = moved(x, out, size, source, target)
-        kernel[1, LANES](x, out, source, target)
+        kernel[1, plane_dim()](x, out, source, target)
         np.testing.assert_array_equal(out.astype(float), expected.astype(float))
         out[...] = GUARD
         assert (out.base.astype(float) == GUARD).all()
@@ -170,7 +172,7 @@ def test_through_shared_memory(device, role, shape, dtype, turned, swizzle):
     for source, target in [((16, 8), (16, 32)), *PLACES]:
         x, out = operand((48, 64), dtype), operand((48, 64), dtype, seed=1)
         expected = moved(x, out, size, source, target)
-        kernel[1, LANES](cj.static(x), cj.static(out), source, target)
+        kernel[1, plane_dim()](cj.static(x), cj.static(out), source, target)
         np.testing.assert_array_equal(out.astype(float), expected.astype(float))
 
 
@@ -185,11 +187,12 @@ def test_coords_agree_with_loads_and_stores_of_shared_memory(device, turned):
         cj.sync_cube()
         b.store(tile.T)
         cj.sync_cube()
-        stored[cj.UNIT_POS] = tile[cj.UNIT_POS]
+        if cj.UNIT_POS < len(tile):
+            stored[cj.UNIT_POS] = tile[cj.UNIT_POS]
 
     x = np.arange(1024, dtype=np.float16).reshape(32, 32)
     loaded, stored = np.zeros_like(x), np.zeros_like(x)
-    kernel[1, LANES](cj.static(x), loaded, stored)
+    kernel[1, plane_dim()](cj.static(x), loaded, stored)
     np.testing.assert_array_equal([loaded, stored.T], [x, x])
 
 
@@ -223,7 +226,7 @@ def test_views_and_stand_ins(device):
         g.store(Doubling((5, 12), out[1]))
 
     x, out, expected = operand((10, 13), np.int32), np.ones((2, 12, 14), np.int32), np.ones((2, 12, 14))
-    kernel[1, LANES](x, out)
+    kernel[1, plane_dim()](x, out)
     expected[0], expected[1, :5, :12] = 0, 0
     expected[0, :9, :7], expected[1, 1:5, :10] = 720720 // (sum(np.ogrid[:9, :7]) + 1), 2 * x.T[:4]
     np.testing.assert_array_equal(out, expected)
@@ -231,7 +234,7 @@ def test_views_and_stand_ins(device):
 
 def test_planes_chain_products_in_a_loop(device):
     @cj.kernel
-    def kernel(x, w, out):
+    def kernel(x, w, out, changed):
         a, b, acc = (cj.mma.fragment(role, (16, 16, 16), cj.f16) for role in ("a", "b", "acc"))
         total, row = acc.cast(cj.f32), cj.PLANE_POS * 16
         total.fill(0.5)
@@ -241,16 +244,19 @@ def test_planes_chain_products_in_a_loop(device):
                 b.load(w, (k, 0))
                 cj.mma.execute(a, b, acc)
             acc[-1], acc[:2] = -acc[-1], 0
+            changed[cj.UNIT_POS] = [16 * (row + i) + j for i, j in map(acc.coords, (-1, 0, 1))]
             b.load(w)
             cj.mma.execute(acc, b, total)
             total.store(out, (row, 0))
 
     x, w, out = operand((20, 40), cj.f16), np.sign(operand((40, 16), cj.f16)), np.zeros((20, 16), np.float32)
-    kernel[1, 3 * LANES](x, w, out)
-    first = x.astype(np.float64) @ w
-    first[8:16, 9::2] *= -1
-    first[:8, :8] = first[16:, :8] = 0
-    np.testing.assert_array_equal(out, first @ w[:16] + 0.5)
+    changed = np.zeros((2 * plane_dim(), 3), np.int64)
+    kernel[1, 3 * plane_dim()](x, w, out, changed)
+    first = np.pad(x.astype(np.float64) @ w, [(0, 12), (0, 0)])
+    assert len(np.unique(changed)) == changed.size
+    first.flat[changed[:, 0]] *= -1
+    first.flat[changed[:, 1:]] = 0
+    np.testing.assert_array_equal(out, first[:20] @ w[:16] + 0.5)
 
 
 def test_a_product_that_some_lanes_miss_is_reported(device):
@@ -262,7 +268,7 @@ def test_a_product_that_some_lanes_miss_is_reported(device):
         acc.store(out)
 
     with complaint(cj.KernelError, "Every lane of a plane must reach", at="mma.execute"):
-        kernel[1, LANES](np.zeros((16, 8), np.float16), 20)
+        kernel[1, plane_dim()](np.zeros((16, 8), np.float16), 20)
 
 
 def test_a_load_that_lanes_disagree_on_is_reported(hopper):
@@ -275,7 +281,7 @@ def test_a_load_that_lanes_disagree_on_is_reported(hopper):
 
     for lanes, step in (20, 0), (32, 1):
         with complaint(cj.KernelError, "at the same place", at="a.load"):
-            kernel[1, LANES](cj.static(np.zeros((64, 16), np.float16)), lanes, step)
+            kernel[1, plane_dim()](cj.static(np.zeros((64, 16), np.float16)), lanes, step)
 
 
 def test_a_stray_element_is_reported(device):
@@ -283,8 +289,11 @@ def test_a_stray_element_is_reported(device):
     def kernel(out, e):
         out[cj.UNIT_POS] = cj.mma.fragment("a", (16, 8, 16), cj.f16)[e]
 
-    with complaint(cj.BoundsError, "Index 8 is out of bounds for a fragment with 8 elements", at="[e]"):
-        kernel[1, LANES](np.zeros(LANES, np.float16), 8)
+    count = 256 // plane_dim()
+    with complaint(
+        cj.BoundsError, f"Index 8 is out of bounds for a fragment with {count} elements", at="[e]"
+    ):
+        kernel[1, plane_dim()](np.zeros(plane_dim(), np.float16), 8)
 
 
 def test_the_simulator_reports_an_unchecked_fragment_that_sticks_out():
@@ -293,7 +302,7 @@ def test_the_simulator_reports_an_unchecked_fragment_that_sticks_out():
         cj.mma.fragment("acc", (16, 8, 16), cj.f32).store(x.unchecked)
 
     with cj.device("sim"), complaint(cj.BoundsError, "leaves an array with shape (15, 8)", at="unchecked"):
-        kernel[1, LANES](np.zeros((15, 8), np.float32))
+        kernel[1, plane_dim()](np.zeros((15, 8), np.float32))
 
 
 def new(role="a", dtype=cj.f16, shape=(16, 16, 16)):
@@ -329,13 +338,13 @@ def new(role="a", dtype=cj.f16, shape=(16, 16, 16)):
 )
 def test_refusals(mistake, text):
     with pytest.raises(cj.CompileError) as caught:
-        cj.kernel(lambda mistake: mistake())[1, LANES](mistake)
+        cj.kernel(lambda mistake: mistake())[1, plane_dim()](mistake)
     assert text in caught.value.message
 
 
-def test_fragments_need_whole_planes():
-    with pytest.raises(cj.CompileError, match="a multiple of them, not 48"):
-        cj.kernel(lambda: new().fill(1))[1, 48]()
+def test_fragments_need_whole_pplane_dim():
+    with pytest.raises(cj.CompileError, match="this cube has only 16"):
+        cj.kernel(lambda: new().fill(1))[1, 16]()
 
 
 @pytest.mark.parametrize(
@@ -353,6 +362,6 @@ def test_each_gpu_uses_what_it_has(arch, instructions):
         acc.cast(cj.f16).store(tile)
 
     arrays = [cj.static(cj.device("cpu").zeros((16, 16), dtype)) for dtype in (cj.f16, cj.f32)]
-    source = kernel[1, LANES].compile(*arrays, target=f"cuda:sm_{arch}").source
+    source = kernel[1, plane_dim()].compile(*arrays, target=f"cuda:sm_{arch}").source
     assert [name for name in ("ldmatrix", "mma.sync", "stmatrix") if name in source] == instructions
     assert source.count("*(Packet<f32, 2>*)&global") == 4

@@ -8,8 +8,6 @@ from complaints import complaint
 import cubejit as cj
 from cubejit.backends.sim import Simulator
 
-WIDTH = 32
-
 
 def exclusive(accumulate, neutral):
     return lambda v: np.concatenate([np.full_like(v[:1], neutral), accumulate(v)[:-1]])
@@ -54,9 +52,9 @@ def blank(x):
 
 
 def expected_of(x, taking_part):
-    out, votes = blank(x)
-    for start in range(0, len(x), WIDTH):
-        units = start + np.flatnonzero(taking_part[start : start + WIDTH])
+    (out, votes), width = blank(x), cj.device().target.plane_dim
+    for start in range(0, len(x), width):
+        units = start + np.flatnonzero(taking_part[start : start + width])
         if not len(units):
             continue
         wide = x[units].astype(np.int64 if x.dtype.kind in "biu" else np.float64)
@@ -66,7 +64,7 @@ def expected_of(x, taking_part):
         for k, (_, source) in enumerate(MOVING.values(), len(COMBINING)):
             sources = [start + source(unit - start) for unit in units]
             out[k, units] = x[[s if s in units else unit for s, unit in zip(sources, units, strict=True)]]
-        votes[units, 0] = sum(1 << int(unit - start) for unit in units if unit % 3)
+        votes[units, 1], votes[units, 0] = divmod(sum(1 << int(k - start) for k in units if k % 3), 2**32)
         votes[units[0], 4] = 1
     return out, votes
 
@@ -100,10 +98,11 @@ TYPES += ["float16", "float32", "float64", ml_dtypes.bfloat16, ml_dtypes.float8_
 
 @pytest.mark.parametrize("dtype", [np.dtype(each) for each in TYPES], ids=str)
 def test_every_type_in_a_full_and_a_partly_filled_plane(device, dtype):
-    x = samples(dtype, 45)
+    rows = device.target.plane_dim // 9 + 2
+    x = samples(dtype, 9 * rows)
     found = blank(x)
-    everywhere[1, (9, 5)](x, *found)
-    assert_same(found, expected_of(x, np.ones(45, bool)))
+    everywhere[1, (9, rows)](x, *found)
+    assert_same(found, expected_of(x, np.ones(len(x), bool)))
 
 
 @pytest.mark.parametrize(("dtype", "lanes"), [("float32", 3), ("int8", 2), ("uint64", 1)])
@@ -187,14 +186,15 @@ def test_special_values(device):
         shuffles = cj.plane.shuffle, cj.plane.shuffle_xor, cj.plane.shuffle_up, cj.plane.shuffle_down
         out[7:, i] = [shuffle(lane, far) for shuffle in shuffles]
 
-    x, out = np.ones((2, 32), np.float32), np.zeros((11, 64), np.float32)
+    width = device.target.plane_dim
+    x, out = np.ones((2, width), np.float32), np.zeros((11, 2 * width), np.float32)
     x[0, 9], x[1, 20] = np.nan, np.inf
-    for far in (32, 33, 2**32 + 1, -(2**32) + 1, -33):
-        special[1, 64](x.ravel(), far, out)
+    for far in (width, width + 1, 2**32 + 1, -(2**32) + 1, -width - 1):
+        special[1, 2 * width](x.ravel(), far, out)
         before = np.pad(x.cumsum(1), [(0, 0), (1, 0)])[:, :-1].ravel()
-        extremes = [x.min(1).repeat(32), x.max(1).repeat(32), before]
-        counts = [np.full(64, value) for value in (np.nan, 5, 32, 10)]
-        np.testing.assert_array_equal(out, [*extremes, *counts, *[np.arange(64) % 32] * 4])
+        extremes = [x.min(1).repeat(width), x.max(1).repeat(width), before]
+        counts = [np.full(2 * width, value) for value in (np.nan, 5, width, 10)]
+        np.testing.assert_array_equal(out, [*extremes, *counts, *[np.arange(2 * width) % width] * 4])
 
 
 def test_types_that_the_host_lacks(device):

@@ -23,12 +23,13 @@ def test_every_position(device, count, dim):
     counts, dims = (np.array([*sizes, 1, 1][:3]) for sizes in (count, dim))
     out = np.zeros((*(counts * dims)[::-1], len(names)), np.int64)
     record[count, dim](out)
+    width = device.target.plane_dim
     for place in np.ndindex(out.shape[:3]):
         absolute = np.array(place[::-1])
         expected = []
         for xyz, sizes in [(absolute, counts * dims), (absolute % dims, dims), (absolute // dims, counts)]:
             expected += [np.ravel_multi_index(xyz, sizes, order="F"), *xyz]
-        expected += [dims.prod(), *dims, counts.prod(), *counts, *divmod(expected[4], 32), 32]
+        expected += [dims.prod(), *dims, counts.prod(), *counts, *divmod(expected[4], width), width]
         assert out[place].tolist() == expected
 
 
@@ -53,7 +54,8 @@ def test_sizes_are_compile_time_numbers_however_imported(device):
 
     out = np.zeros((64, 4), np.int64)
     record[1, 64](np.arange(100), out)
-    np.testing.assert_array_equal(out, [[2, 36, 31, device.target.plane_dim]] * 64)
+    width = device.target.plane_dim
+    np.testing.assert_array_equal(out, [[64 // width, 36, width - 1, width]] * 64)
 
 
 def test_a_position_first_read_in_a_branch_or_loop(device):
@@ -69,7 +71,7 @@ def test_a_position_first_read_in_a_branch_or_loop(device):
 
     out = np.zeros(80, np.float32)
     record[2, 40](out, 4)
-    np.testing.assert_array_equal(out, np.arange(80) % 40 % 32 * 3)
+    np.testing.assert_array_equal(out, np.arange(80) % 40 % device.target.plane_dim * 3)
 
 
 def test_a_grid_over_the_hardware_limit_runs(device):

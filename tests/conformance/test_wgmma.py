@@ -123,11 +123,11 @@ def run_parts(top, depth, left):
 
 
 def test_warpgroups_take_slices_of_tiles(hopper):
-    for where in (0, 64, 0), (8, 32, 24), (16, 48, 48):
+    for where in (0, 64, 0), (3, 32, 24), (16, 48, 48):
         np.testing.assert_array_equal(*run_parts(*where))
 
 
-@pytest.mark.parametrize(("top", "left"), [(4, 0), (0, 4), (24, 0), (0, 56), (10**6, 0)])
+@pytest.mark.parametrize(("top", "left"), [(0, 4), (24, 0), (0, 56), (10**6, 0)])
 def test_a_misplaced_slice_is_reported_and_harmless(hopper, top, left):
     with complaint(cj.KernelError, "of wgmma must span the accumulator's", at="wgmma.execute"):
         run_parts(top, 64, left)
@@ -152,6 +152,26 @@ def test_a_stage_out_of_range_is_reported_and_harmless(hopper):
         kernel[1, GROUP](115, out)
     kernel[1, GROUP](1, out)
     assert (out == 16).all()
+
+
+def test_a_plane_past_the_last_warpgroup_must_stay_out(hopper):
+    @cj.kernel
+    def kernel(x, out, groups):
+        tile, acc = staged(x, 32), cj.wgmma.accumulator((64, 64))
+        if cj.UNIT_POS // GROUP < groups:
+            for _ in range(len(out) // 32):
+                cj.wgmma.execute(tile, tile.T, acc)
+                cj.wgmma.commit()
+                cj.wgmma.wait(1)
+            cj.wgmma.wait()
+        if cj.UNIT_POS < GROUP:
+            acc.store(out)
+
+    x, out = operand((64, 16), cj.f16), np.zeros((64, 64), np.float32)
+    kernel[1, GROUP + 32](cj.static(x), out, 1)
+    np.testing.assert_array_equal(out, 2 * x.astype(np.float64) @ x.T)
+    with cj.device("sim"), complaint(cj.KernelError, "whole warpgroup", at="wgmma.execute"):
+        kernel[1, GROUP + 32](cj.static(x), out, 2)
 
 
 def test_an_accumulator_feeds_the_next_product(hopper):
@@ -202,7 +222,7 @@ def product(a=None, b=None, n=64, dtype=cj.f32):
         (lambda: product(b=cj.local((16, 64), cj.f16)), "must be a tensor in shared memory"),
         (lambda: product(box(swizzle=None)), "rows that fill a swizzle"),
         (lambda: product(box(length=32)), "put longer rows in several boxes"),
-        (lambda: product(box(rows=128)[4:68]), "from a multiple of 8 rows"),
+        (lambda: product(box(length=32, swizzle=64)[:, 4:20]), "from a multiple of 16 bytes"),
         (lambda: product(n=32), "must span the accumulator's 32"),
         (lambda: product(box(length=32, swizzle=64)), "(64, 32) times (16, 64)"),
         (lambda: product(box()[:, :8], box()[:, :8].T), "with k a multiple of 16"),

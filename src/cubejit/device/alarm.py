@@ -8,12 +8,21 @@ from cubejit.device.tape import Tape
 _SILENT = ctypes.c_int64(0)
 # Launches that were recorded before any GPU was opened find the word through this pointer.
 _word = ctypes.pointer(_SILENT)
+_earlier: list[ctypes.c_int64] = []  # the words of other drivers, which only `poll` reads
 _listeners: list[Callable[[], None]] = []
 
 
-def install(address: int, listener: Callable[[], None]) -> None:
-    """Makes the word at `address` the alarm. Once it is set, `listener` delivers what was reported."""
-    _word.contents = ctypes.c_int64.from_address(address)
+def install(address: int) -> None:
+    """Makes the word at `address` the alarm."""
+    before, word = _word.contents, ctypes.c_int64.from_address(address)
+    _word.contents = word
+    word.value |= before.value
+    if ctypes.addressof(before) != ctypes.addressof(_SILENT):
+        _earlier.append(ctypes.c_int64.from_address(ctypes.addressof(before)))
+
+
+def listen(listener: Callable[[], None]) -> None:
+    """Once the alarm is set, `listener` delivers what was reported."""
     _listeners.append(listener)
 
 
@@ -22,6 +31,9 @@ def ring() -> None:
 
 
 def poll() -> None:
+    for word in _earlier:
+        if word.value:
+            word.value, _word[0] = 0, 1
     if _word[0]:
         _word[0] = 0
         for listener in _listeners:

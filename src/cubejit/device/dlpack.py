@@ -8,7 +8,7 @@ import numpy as np
 from cubejit.device.tape import python_api
 from cubejit.ir import DType, dtypes
 
-CPU, CUDA, CUDA_HOST, CUDA_MANAGED = 1, 2, 3, 13
+CPU, CUDA, CUDA_HOST, ROCM, ROCM_HOST, CUDA_MANAGED = 1, 2, 3, 10, 11, 13
 
 # Byte offsets in a DLTensor. DEVICE holds its kind and number; FORMAT the rank and the element type.
 DATA, DEVICE, FORMAT, SHAPE, STRIDES, BYTE_OFFSET = range(0, 48, 8)

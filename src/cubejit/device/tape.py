@@ -140,6 +140,13 @@ class Tape:
             function(*(a.value if isinstance(a, Ref | Word) else a for a in args)), function, args
         )
 
+    def perform(self, function: Callable[..., None], *args: Int) -> None:
+        """Commits, and calls a Python function that launches. A dry tape only records that."""
+        self.commit()
+        if not self.is_dry:
+            function(*map(peek, args))
+        self._call(None, function, args)
+
     def call_c(self, function: int, *args: Int | Ref) -> Word:
         """Calls a C function of words. One of at most four may raise."""
         value = self._run(ctypes.PYFUNCTYPE, function, args)
@@ -149,9 +156,15 @@ class Tape:
         return Word(self, self.add(Code.WIDE_CALL, function, block.register), value)
 
     def call_blocking(self, function: int, *args: Int, failed: Callable[[int], None]) -> None:
-        """Calls a C function without the GIL, then `failed` with its C int status, unless that is 0."""
-        value = self._run(ctypes.CFUNCTYPE, function, args)
-        result = Word(self, self.add(Code.BLOCKING_CALL, function, *map(self.register, args)), value)
+        """Calls a C function, then `failed` with its C int status, unless that is 0.
+
+        One of at most four arguments runs without the GIL.
+        """
+        if len(args) > 4:
+            result = self.call_c(function, *args)
+        else:
+            value = self._run(ctypes.CFUNCTYPE, function, args)
+            result = Word(self, self.add(Code.BLOCKING_CALL, function, *map(self.register, args)), value)
         status = result & 0xFFFFFFFF
         skip, known = len(self.steps), dict(self._known)
         self.add(Code.SKIP)

@@ -123,6 +123,8 @@ LOAD_MATRIX = Instruction("load_matrix", "ldmatrix", "r", group="plane")  # -> (
 STORE_MATRIX = Instruction("store_matrix", "stmatrix", "w", group="plane")  # (*words)
 # mma.sync.m16n8: (4 of a, 2 of b, 4 of c) -> 4 of d; options: a, b (their types). Operands are u32 or f64.
 MMA = Instruction("mma", "mma", group="plane")
+# AMD's WMMA and MFMA: (the words of A, as many of B, C) -> D; options: architecture, name, a, b (their types)
+MMA_16X16 = Instruction("mma_16x16", "mma_16x16", group="plane")
 
 SHARED_ADDRESS = Instruction("shared_address", "wgmma", "r")  # -> u32, in bytes
 # Buffer: the local accumulator, at a constant offset. (a's u64 descriptor or its 4 words, b's descriptor,

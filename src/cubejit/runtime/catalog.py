@@ -13,7 +13,7 @@ from cubejit.device.tape import Tape
 from cubejit.errors import LaunchError
 
 # Each backend's package, best first, with what its bare name stands for.
-_BACKENDS = {"cuda": "cuda:0", "cpu": "cpu", "sim": "sim:sm_90"}
+_BACKENDS = {"cuda": "cuda:0", "hip": "hip:0", "wgpu": "wgpu", "cpu": "cpu", "sim": "sim:sm_90"}
 _VARIABLE = "CUBEJIT_DEVICE"
 _ENCODED = os.environ.encodekey(_VARIABLE)
 _get_entered = entered.get
@@ -47,18 +47,13 @@ def record_current(tape: Tape) -> Device:
 
 def devices() -> dict[str, Device | LaunchError]:
     """The first device of each backend, best first; for one that cannot be used, the error that says why."""
-    found: dict[str, Device | LaunchError] = {}
-    for name in _BACKENDS:
-        try:
-            found[name] = device(name)
-        except LaunchError as reason:
-            found[name] = reason
-    return found
+    return {name: _attempt(name) for name in _BACKENDS}
 
 
 def best_device() -> Device:
     """A GPU if one can be used, or else the CPU."""
-    return next(found for found in devices().values() if isinstance(found, Device))
+    opened = (found for found in map(_attempt, _BACKENDS) if isinstance(found, Device))
+    return next(found for found in opened if not found.target.has("software"))
 
 
 def last_gpu() -> Device | None:
@@ -73,6 +68,13 @@ def compiler_for(target: str | Device) -> Compiler:
         return target.compiler
     compiler: Compiler = _backend(target).open_compiler(target)
     return compiler
+
+
+def _attempt(name: str) -> Device | LaunchError:
+    try:
+        return device(name)
+    except LaunchError as reason:
+        return reason
 
 
 def _backend(name: str) -> ModuleType:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cubejit.device import scope
+from cubejit.device import dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.device import Device
 from cubejit.device.memory import strided
@@ -33,7 +33,8 @@ def allocator(
         torch = sys.modules["torch"]
         if not hasattr(torch, dtype.host_name):
             raise TypeError(f"PyTorch has no tensors of {dtype}")
-        place = torch.device(device.name if device.name.startswith("cuda:") else "cpu")
+        memory, ordinal = device.dlpack_device  # PyTorch for ROCm says "cuda" too
+        place = torch.device("cuda", ordinal) if memory in (dlpack.CUDA, dlpack.ROCM) else torch.device("cpu")
         sizes = shape or [()]  # PyTorch parses separate ints sooner than a tuple
         return functools.partial(
             getattr(torch, name), *sizes, dtype=getattr(torch, dtype.host_name), device=place

@@ -197,7 +197,9 @@ class DLPackArray(Operand):
     def _set_device(self, kind: int, number: int) -> None:
         if kind in (dlpack.CUDA, dlpack.CUDA_MANAGED):
             self.device = catalog.device(f"cuda:{number}")
-        elif kind not in (dlpack.CPU, dlpack.CUDA_HOST):
+        elif kind == dlpack.ROCM:
+            self.device = catalog.device(f"hip:{number}")
+        elif kind not in (dlpack.CPU, dlpack.CUDA_HOST, dlpack.ROCM_HOST):
             raise self.refusal(f"is on a device that cubejit has no backend for (DLPack's type {kind})")
 
     def _read_tensor(self, tensor: Word) -> None:
@@ -217,7 +219,10 @@ def _dlpack_device(array: Any) -> tuple[int, int]:
 
 
 def _dlpack_capsule(array: Any, device: Device | None) -> Any:
-    options = {"stream": device.current_stream() or 1} if device else {}  # DLPack calls the default stream 1
+    # DLPack calls CUDA's default stream 1, and ROCm's 0.
+    options = (
+        {"stream": device.current_stream() or int(device.dlpack_device[0] == dlpack.CUDA)} if device else {}
+    )
     try:
         return array.__dlpack__(max_version=dlpack.VERSION, copy=False, **options)
     except TypeError:  # DLPack before 1.0

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from cubejit.ir import DType, Opcode
+from cubejit.targets.lanes import MatrixUnit
 
 
 @dataclass(frozen=True)
@@ -17,12 +18,18 @@ class Target:
     max_cube_dim: tuple[int, int, int]
     plane_dim: int
     mma_shapes: tuple[tuple[int, int, int], ...] = ()
+    matrix_units: tuple[MatrixUnit, ...] = field(default=(), repr=False)  # AMD's, which decide the layouts
     vector_bytes: int = 0  # of a CPU's vector registers
     vector_registers: int = 0
     features: frozenset[str] = frozenset()
     # Of the operations that have a fallback, those that the backend does itself: "sin" for every type, or
     # "sin.f32" for one. The type of a conversion is its storage float: "cast.bf16". "*" is all of them.
     native: frozenset[str] = field(default=frozenset(), repr=False)
+
+    @property
+    def architecture(self) -> str:
+        """What follows the backend in the name, such as "gfx942"."""
+        return self.name.partition(":")[2]
 
     def has(self, feature: str) -> bool:
         """Whether the device has a feature, such as "progress"."""

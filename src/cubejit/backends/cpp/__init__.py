@@ -4,5 +4,6 @@ from cubejit.backends.cpp.dialect import Dialect, Names
 from cubejit.backends.cpp.grids import Grid
 from cubejit.backends.cpp.pipeline import prepare
 from cubejit.backends.cpp.printer import ENTRY, print_kernel
+from cubejit.backends.cpp.source import CppSource
 
-__all__ = ["ENTRY", "Dialect", "Grid", "Names", "prepare", "print_kernel"]
+__all__ = ["ENTRY", "CppSource", "Dialect", "Grid", "Names", "prepare", "print_kernel"]

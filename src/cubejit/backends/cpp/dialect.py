@@ -57,11 +57,19 @@ _TEMPLATES = {
     "round": "rint{f}({0})",
     "select": "{0} ? {1} : {2}",
     "cast": "({T}){0}",
+    **{f"cast.{half}.f32": f"{half}_to_f32({{0}})" for half in ("f16", "bf16")},
+    **{f"cast.f32.{half}": f"f32_to_{half}({{0}})" for half in ("f16", "bf16")},
     "sync_cube": "__syncthreads()",
 }
 
 _HELPERS = {
     "Packet": "template <class T, int N> struct alignas(sizeof(T) * N) Packet { T at[N]; };",
+    "bf16_to_f32": "__device__ __forceinline__ f32 bf16_to_f32(u32 x) { return __uint_as_float(x << 16); }",
+    "f32_to_bf16": """\
+__device__ __forceinline__ u32 f32_to_bf16(f32 x) {
+  u32 bits = __float_as_uint(x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}""",
     "write_record": """\
 template <class... Words> __device__ __forceinline__ void write_record(u64* place, Words... words) {
   ((*place++ = words), ...);

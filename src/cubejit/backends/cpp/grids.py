@@ -47,10 +47,15 @@ class Grid(ABC):
     def words(self) -> list[str]:
         return ["first_x", "first_y", "first_z", *self.own_words]
 
-    def launches(self, grid: Sequence[Int]) -> list[tuple[Int, ...]]:
-        """Each launch's three counts, cube size and words. A grid over the limits takes several."""
+    def launches(self, grid: Sequence[Int], most_units: int | None = None) -> list[tuple[Int, ...]]:
+        """Each launch's three counts, cube size and words. A grid over the limits takes several.
+
+        `most_units` is a limit on the units along x, for a driver that has one.
+        """
         (x, y, z), dim, words = self.arrange(grid)
         most_x, most_y, most_z = self.max_counts
+        if most_units and x * dim[0] > most_units:
+            most_x = min(most_x, most_units // int(dim[0]))
         if not (x > most_x or y > most_y or z > most_z):
             return [(x, y, z, *dim, 0, 0, 0, *words)]
         x, y, z = int(x), int(y), int(z)

@@ -2,16 +2,9 @@
 
 from dataclasses import dataclass
 
-from cubejit.backends.cpp.types import from_bits, to_bits, type_name
+from cubejit.backends.cpp.atomics import definition, float_loop, order_of
+from cubejit.backends.cpp.types import to_bits
 from cubejit.ir import Atomic, DType, dtypes
-
-_OPERANDS = {"load": (), "compare_exchange": ("expected", "value")}
-_UPDATES = {
-    "add": "seen + x",
-    "sub": "seen - x",
-    "min": "seen < x || seen != seen ? seen : x",
-    "max": "seen > x || seen != seen ? seen : x",
-}
 
 
 def scope_name(scope: str, arch: int) -> str:
@@ -20,20 +13,17 @@ def scope_name(scope: str, arch: int) -> str:
 
 def atomic_function(atomic: Atomic, dtype: DType, *, arch: int, fast_math: bool) -> tuple[str, str]:
     """The name and the definition of the function that does an atomic operation."""
-    space, T = atomic.buffer.space, type_name(dtype)
+    space = atomic.buffer.space
     scope = "cta" if space == "shared" else scope_name(atomic.scope, arch)
     name = f"atomic_{atomic.kind}_{dtype}_{atomic.order}_{scope}_{space}"
-    params = "".join(f", {T} {operand}" for operand in _OPERANDS.get(atomic.kind, ("value",)))
     address = "u32" if space == "shared" else "u64"
     lines = [
         f"{address} address = __cvta_generic_to_{space}(pointer);",
         f"u{dtype.bits} old = 0;",
         *([f'asm volatile("fence.sc.{scope};" ::: "memory");'] if atomic.order == "seq_cst" else []),
         *_Function(atomic, dtype, scope, arch, fast_math).body(),
-        f"return {from_bits('old', dtype)};",
     ]
-    head = f"__device__ __forceinline__ {T} {name}({T}* pointer{params}) {{"
-    return name, "\n  ".join([head, *lines]) + "\n}"
+    return name, definition(name, atomic, dtype, lines)
 
 
 @dataclass(frozen=True)
@@ -51,9 +41,9 @@ class _Function:
         value = to_bits("value", dtype)
         match kind:
             case "load":
-                return [self._load(self._order(release=False))]
+                return [self._load(order_of(self.atomic))]
             case "store":
-                return [self._ptx("st", self._order(acquire=False), f"b{bits} [%1], %2", value)]
+                return [self._ptx("st", order_of(self.atomic), f"b{bits} [%1], %2", value)]
             case "compare_exchange":
                 return [self._atom(f"cas.b{bits}", to_bits("expected", dtype), value)]
             case "swap" | "and" | "or" | "xor":
@@ -78,36 +68,15 @@ class _Function:
         return [f"if ({tiny}) {{", *self._float_loop(), f"}} else {instruction}"]
 
     def _float_loop(self) -> list[str]:
-        dtype = self.dtype
-        widen, narrow, wide = "{}", "{}", dtype.name
-        if dtype.is_storage:
-            widen, narrow, wide = f"{dtype}_to_f32({{}})", f"f32_to_{dtype}({{}})", "f32"
-        seen, operand = widen.format(from_bits("old", dtype)), widen.format("value")
-        update = to_bits(narrow.format(_UPDATES[self.atomic.kind]), dtype)
-        return [
-            self._load("relaxed"),
-            "while (true) {",
-            f"{wide} seen = {seen}, x = {operand};",
-            f"u{dtype.bits} before = old, after = {update};",
-            *(["if (after == before) break;"] if self.atomic.order == "relaxed" else []),
-            self._atom(f"cas.b{dtype.bits}", "before", "after"),
-            "if (old == before) break;",
-            "}",
-        ]
-
-    def _order(self, acquire: bool = True, release: bool = True) -> str:
-        """The order asked for, less the half that a plain load or store cannot have."""
-        order = self.atomic.order
-        acquire &= order not in ("relaxed", "release")
-        release &= order not in ("relaxed", "acquire")
-        return ("relaxed", "acquire", "release", "acq_rel")[acquire + 2 * release]
+        swap = self._atom(f"cas.b{self.dtype.bits}", "before", "after")
+        return float_loop(self.atomic, self.dtype, self._load("relaxed"), swap)
 
     def _load(self, order: str) -> str:
         return self._ptx("ld", order, f"b{self.dtype.bits} %0, [%1]")
 
     def _atom(self, operation: str, *operands: str) -> str:
         places = "".join(f", %{k + 2}" for k in range(len(operands)))
-        return self._ptx("atom", self._order(), f"{operation} %0, [%1]{places}", *operands)
+        return self._ptx("atom", order_of(self.atomic), f"{operation} %0, [%1]{places}", *operands)
 
     def _ptx(self, opcode: str, order: str, rest: str, *operands: str) -> str:
         space = self.atomic.buffer.space

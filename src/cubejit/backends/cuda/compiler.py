@@ -1,47 +1,29 @@
 """From a traced program to a cubin, through CUDA C++ and NVRTC. It needs no GPU and no driver."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from cubejit import passes
-from cubejit.backends.cpp import ENTRY, Grid, prepare, print_kernel
+from cubejit.backends.cpp import CppSource, prepare, print_kernel
 from cubejit.backends.cuda.dialect import cuda_dialect
 from cubejit.device.backend import Compiler, Source
-from cubejit.device.tape import Int
 from cubejit.errors import CompileError
 from cubejit.ir import Program, instructions
 from cubejit.targets import Target
 from cubejit.targets.cuda import architecture
 
-__all__ = ["ENTRY", "CudaCompiler", "CudaSource"]
+__all__ = ["CudaCompiler", "CudaSource"]
 
 _LONGEST_LOG = 4000
 _SERIALISED = ("Potential Performance Loss", "warpgroup.wait is injected")  # wgmmas that cannot overlap
 
 
 @dataclass(frozen=True)
-class CudaSource(Source):
-    """The kernel takes the program's parameters, then 64-bit words.
-
-    These are the report's address, the address of a flag that is set when the report gets its first record,
-    a number that is added to every site's, and the words that `launches` gives. Last come `maps`, by value.
-    """
-
-    grid: Grid
-    shared_bytes: int  # all of it is dynamic
-    maps: tuple[instructions.Map, ...]
+class CudaSource(CppSource):
+    maps: tuple[instructions.Map, ...]  # the kernel takes them last, by value
     waits_for_previous: bool  # whether it may start before the kernel ahead of it has ended
-
-    @property
-    def grid_words(self) -> int:
-        return len(self.grid.words)
-
-    def launches(self, grid: Sequence[Int]) -> list[tuple[Int, ...]]:
-        """What runs a logical grid: for each launch three counts, three sizes and `grid_words` words."""
-        return self.grid.launches(grid)
 
 
 class CudaCompiler(Compiler):

@@ -49,8 +49,6 @@ _HELPERS = dict(
         _instruction("normal_exp2", "ex2.approx.ftz.f32 %0, %1", "f32", "f32"),
         _instruction("f16_to_f32", "cvt.f32.f16 %0, %1", "f32", "u16"),
         _instruction("f32_to_f16", "cvt.rn.f16.f32 %0, %1", "u16", "f32"),
-        # The paired form runs on a faster unit than the single one.
-        _instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32"),
         *(
             _instruction(f"{half}_pair", f"cvt.rn.{half}x2.f32 %0, %2, %1", "u32", "f32", "f32")
             for half in _HALVES
@@ -59,7 +57,6 @@ _HELPERS = dict(
         _instruction("clamp_to_e4m3", "cvt.rn.satfinite.e4m3x2.f32 %0, 0f00000000, %1", "u16", "f32"),
         _instruction("clamp_to_e5m2", "cvt.rn.satfinite.e5m2x2.f32 %0, 0f00000000, %1", "u16", "f32"),
     ],
-    bf16_to_f32="__device__ __forceinline__ f32 bf16_to_f32(u32 x) { return __uint_as_float(x << 16); }",
     TensorMap="struct alignas(64) TensorMap { u64 opaque[16]; };",
     # Within 2 ulp, in two thirds of erff's instructions.
     short_erf=f"""\
@@ -108,10 +105,6 @@ _TEMPLATES = {
             (f"cast.f64.{kind}", "{0} == {0} ? min(max(f64_to_i32({0}), {least}), {greatest}) : 0"),
         )
     },
-    "cast.f16.f32": "f16_to_f32({0})",
-    "cast.f32.f16": "f32_to_f16({0})",
-    "cast.bf16.f32": "bf16_to_f32({0})",
-    "cast.f32.bf16": "f32_to_bf16({0})",
     "cast.e4m3.f32": "f16_to_f32(e4m3_to_f16({0}))",
     "cast.e5m2.f32": "f16_to_f32({0} << 8)",
     # The code after the greatest finite one is NaN in e4m3 and infinity in e5m2: where overflow belongs.
@@ -137,13 +130,10 @@ _TEMPLATES = {
 _EXACT_TEMPLATES = {"exp2.f32": "normal_exp2({0} < -126 ? {0} + 64 : {0}) * ({0} < -126 ? 0x1p-64f : 1)"}
 # Not __powf, which takes no negative base.
 _FAST_TEMPLATES = {f"{name}.f32": f"__{name}f({{0}})" for name in ("sin", "cos", "tan", "exp", "log", "log2")}
-_HELPERS_BEFORE_AMPERE = {
-    "f32_to_bf16": """\
-__device__ __forceinline__ u32 f32_to_bf16(f32 x) {
-  u32 bits = __float_as_uint(x);
-  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}"""
-}
+# The paired form runs on a faster unit than the single one.
+_HELPERS_SINCE_AMPERE = dict(
+    [_instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32")]
+)
 _TEMPLATES_SINCE_AMPERE = {
     **{f"pair.{half}": f"{half}_pair({{0}}, {{1}})" for half in _HALVES},
     "min.f32": "min_nan({0}, {1})",
@@ -177,7 +167,7 @@ def cuda_dialect(arch: int, fast_math: bool) -> Dialect:
             **(_TEMPLATES_SINCE_AMPERE if arch >= 80 else {}),
             **(_FAST_TEMPLATES if fast_math else _EXACT_TEMPLATES),
         },
-        helpers={**_HELPERS, **(_HELPERS_BEFORE_AMPERE if arch < 80 else {})},
+        helpers={**_HELPERS, **(_HELPERS_SINCE_AMPERE if arch >= 80 else {})},
         atomic=partial(atomic_function, arch=arch, fast_math=fast_math),
         instructions=partial(statements, arch=arch),
         attributes=_attributes,

@@ -1,19 +1,16 @@
-"""The CUDA driver: loading it, calling it, and its contexts, streams and events."""
+"""The CUDA driver: loading it, calling it, and its contexts."""
 
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
-from cubejit.device import scope
-from cubejit.errors import KernelError, LaunchError
+from cubejit.backends.streams.context import NOT_READY, Context, Driver, Handle, ask, failure
+from cubejit.device.tape import Int, Tape
+from cubejit.errors import LaunchError
 
 _ABI = 12000  # the version of the functions that are called by address
-_OUT_OF_MEMORY = 2
-_NOT_READY = 600
-# A kernel's faults, after which the driver refuses all work in this process.
-_FATAL = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
 
 
 @cache
@@ -43,13 +40,7 @@ def call(name: str, *args: Any) -> Any:
 
 def error_for(status: int, action: str) -> Exception:
     code = api().CUresult(status)
-    text = f"{action} failed: {api().cuGetErrorString(code)[1].decode()} ({code.name})"
-    if status in _FATAL:
-        return KernelError(
-            f"{text}. An earlier kernel faulted, and this process can use the GPU no more; "
-            "run it with bounds checks, or on cj.device('sim'), to find the line"
-        )
-    return MemoryError(text) if status == _OUT_OF_MEMORY else LaunchError(text)
+    return failure(status, f"{action} failed: {api().cuGetErrorString(code)[1].decode()} ({code.name})")
 
 
 @cache
@@ -69,8 +60,67 @@ def ordinal_of(pointer: int) -> int:
     return int(call("cuPointerGetAttribute", attribute, pointer)) if pointer else 0
 
 
-class Context:
-    """A GPU's primary context, which every framework shares."""
+def _new_pool(ordinal: int) -> Handle:
+    cuda = api()
+    properties = cuda.CUmemPoolProps()
+    properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    properties.location.id = ordinal
+    return call("cuMemPoolCreate", properties)
+
+
+def _keep_free(pool: Handle, nbytes: int) -> None:
+    threshold = api().CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
+    call("cuMemPoolSetAttribute", pool, threshold, api().cuuint64_t(nbytes))
+
+
+def _new_host_word() -> Handle:
+    return call("cuMemHostAlloc", 8, api().CU_MEMHOSTALLOC_PORTABLE | api().CU_MEMHOSTALLOC_DEVICEMAP)
+
+
+def _new_event(timed: bool) -> Handle:
+    return call("cuEventCreate", 0 if timed else int(api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
+
+
+def _load(binary: bytes, entry: bytes, shared_bytes: int) -> tuple[Handle, Handle]:
+    module = call("cuModuleLoadData", binary)
+    function = call("cuModuleGetFunction", module, entry)
+    if shared_bytes:
+        limit = api().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        call("cuFuncSetAttribute", function, limit, shared_bytes)
+    return module, function
+
+
+class CudaContext(Context):
+    """A GPU's primary context."""
+
+    backend = "cuda"
+    driver = Driver(
+        allocate=partial(call, "cuMemAlloc"),
+        new_pool=_new_pool,
+        keep_free=_keep_free,
+        allocate_from=partial(call, "cuMemAllocFromPoolAsync"),
+        free=partial(call, "cuMemFreeAsync"),
+        copy=partial(call, "cuMemcpyAsync"),
+        fill=partial(call, "cuMemsetD8Async"),
+        new_host_word=_new_host_word,
+        map_host=lambda word: call("cuMemHostGetDevicePointer", word, 0),
+        new_stream=lambda: call("cuStreamCreate", int(api().CUstream_flags.CU_STREAM_NON_BLOCKING)),
+        is_capturing=partial(call, "cuStreamIsCapturing"),
+        wait_for_stream=partial(call, "cuStreamSynchronize"),
+        wait_for_all=partial(call, "cuCtxSynchronize"),
+        new_event=_new_event,
+        record=partial(call, "cuEventRecord"),
+        has_passed=lambda event: bool(api().cuEventQuery(event)[0] != NOT_READY),
+        queue_wait=lambda stream, event: call("cuStreamWaitEvent", stream, event, 0),
+        wait_for_event=partial(call, "cuEventSynchronize"),
+        milliseconds=partial(call, "cuEventElapsedTime"),
+        destroy_event=partial(call, "cuEventDestroy"),
+        load=_load,
+        unload=partial(call, "cuModuleUnload"),
+        occupancy=partial(call, "cuOccupancyMaxActiveBlocksPerMultiprocessor"),
+        error_for=error_for,
+    )
 
     def __init__(self, ordinal: int) -> None:
         count = call("cuDeviceGetCount")
@@ -86,7 +136,6 @@ class Context:
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Makes this the thread's context, and lets it do housekeeping while some graph is captured."""
         call("cuCtxPushCurrent", self.handle)
         relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
@@ -96,47 +145,25 @@ class Context:
             api().cuThreadExchangeStreamCaptureMode(mode)
             api().cuCtxPopCurrent()
 
-    def call(self, name: str, *args: Any) -> Any:
-        with self.current():
-            return call(name, *args)
+    def cache_bytes(self) -> int:
+        return self.attribute("L2_CACHE_SIZE")
 
-    def stream(self) -> int:
-        """That of a host function's arrays, or what PyTorch or else CuPy has made current, or the default."""
-        if (inside := scope.current.get()) and inside.device.name == f"cuda:{self.ordinal}":
-            return inside.stream
-        torch = sys.modules.get("torch")
-        if (
-            torch
-            and torch.cuda.is_initialized()
-            and (stream := torch._C._cuda_getCurrentRawStream(self.ordinal))
-        ):
-            return int(stream)
-        return int(self.cupy_stream().ptr) if "cupy" in sys.modules else 0
+    def record_displaced(self, tape: Tape) -> int | None:
+        """A thread that has no context gets this one, as it would from any framework."""
+        own, current = int(self.handle), int(ask(tape, address("cuCtxGetCurrent")))
+        if not current:
+            tape.call_c(address("cuCtxSetCurrent"), own)
+        return None if current in (0, own) else current
+
+    def record_enter(self, tape: Tape) -> None:
+        tape.call_c(address("cuCtxPushCurrent"), int(self.handle))
+
+    def record_leave(self, tape: Tape, displaced: int) -> None:
+        ask(tape, address("cuCtxPopCurrent"))
+
+    def record_is_capturing(self, tape: Tape, stream: Int) -> bool:
+        return bool(ask(tape, address("cuStreamIsCapturing"), stream))
 
     def cupy_stream(self) -> Any:
         cupy = sys.modules.get("cupy")
         return cupy and cupy.cuda.get_current_stream(self.ordinal)
-
-    def is_capturing(self, stream: int) -> bool:
-        return bool(stream and self.call("cuStreamIsCapturing", stream))
-
-    def order(self, first: int, then: int) -> None:
-        if first != then:
-            with self.current():
-                event = Event(first)
-                call("cuStreamWaitEvent", then, event.handle, 0)
-                event.destroy()
-
-
-class Event:
-    """The point that a stream's queue has reached. Use it inside `Context.current`."""
-
-    def __init__(self, stream: int, timed: bool = False) -> None:
-        self.handle = call("cuEventCreate", 0 if timed else int(api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
-        call("cuEventRecord", self.handle, stream)
-
-    def has_passed(self) -> bool:
-        return bool(api().cuEventQuery(self.handle)[0] != _NOT_READY)
-
-    def destroy(self) -> None:
-        call("cuEventDestroy", self.handle)

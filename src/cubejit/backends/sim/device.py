@@ -17,6 +17,7 @@ from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Program
 from cubejit.targets import Target
 from cubejit.targets.cuda import cuda_target
+from cubejit.targets.hip import hip_target
 
 Passes = Callable[[Program, Target], None]
 
@@ -44,9 +45,11 @@ class _Compiler(Compiler):
 class Simulator(HostDevice):
     """Stands for a GPU. To test the compiler, it can run `passes` first, and leave math to the fallbacks."""
 
-    def __init__(self, arch: int = 90, *, passes: Passes | None = None, fallbacks: bool = False) -> None:
+    def __init__(
+        self, arch: int | str = 90, *, passes: Passes | None = None, fallbacks: bool = False
+    ) -> None:
         native = frozenset(() if fallbacks else "*")
-        gpu = cuda_target(arch, backend="sim")
+        gpu = cuda_target(arch, backend="sim") if isinstance(arch, int) else hip_target(arch, backend="sim")
         target = dataclasses.replace(gpu, native=native, features=gpu.features - {"ptx"} | {"always_checked"})
         super().__init__(target.name, _Compiler(target, passes))
         self._allocations: weakref.WeakValueDictionary[int, Allocation] = weakref.WeakValueDictionary()
@@ -86,12 +89,12 @@ class _Executable(Executable):
 
 
 def open_device(name: str) -> Simulator:
-    if not (match := re.fullmatch(r"sim:sm_(\d+)", name)):
+    if not (match := re.fullmatch(r"sim:(?:sm_(\d+)|(gfx\w+))", name)):
         raise LaunchError(
-            f"there is no device {name!r}; a simulator is named like 'sim:sm_90' or 'sim:sm_80'"
+            f"there is no device {name!r}; a simulator is named like 'sim:sm_90' or 'sim:gfx942'"
         )
     try:
-        return Simulator(int(match[1]))
+        return Simulator(match[2] or int(match[1]))
     except CompileError as error:
         raise LaunchError(error.message) from None
 

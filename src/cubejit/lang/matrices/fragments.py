@@ -67,7 +67,7 @@ class Fragment(Registers):
         region = Region(self, view, at)
 
         def by_runs() -> None:
-            elements, run = self.elements(), self.layout.run
+            elements, run = self.elements(), region.run
             for k, cell in enumerate(region.runs()):
                 cell.store(vector(*elements[k * run : (k + 1) * run]))
 
@@ -86,8 +86,7 @@ def _by_widest(region: Region, feature: str, *ways: Callable[[], None]) -> None:
     if blocks.suit(region, feature) and (ok := blocks.can_move(region)) is not False:
         if_(truth(ok), by_blocks, one_by_one)
     else:
-        run = region.fragment.layout.run
-        if_(run > 1 and truth(region.in_pieces(run, 1)), by_runs, one_by_one)
+        if_(region.run > 1 and truth(region.in_pieces(region.run, 1)), by_runs, one_by_one)
 
 
 def _origin(view: Any, at: Any) -> Pair:

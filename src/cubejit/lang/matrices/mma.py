@@ -8,16 +8,17 @@ from cubejit.frontend import current, func
 from cubejit.frontend.conditions import if_
 from cubejit.frontend.primitives import cast, describe
 from cubejit.ir import DType, instructions
-from cubejit.ir.dtypes import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8, u32
+from cubejit.ir.dtypes import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8
 from cubejit.lang import plane
 from cubejit.lang.functions import type_named
+from cubejit.lang.matrices import strips
 from cubejit.lang.matrices.blocks import in_every_lane
 from cubejit.lang.matrices.fragments import Fragment
-from cubejit.lang.matrices.registers import bitcast
+from cubejit.lang.matrices.registers import operand_words
 from cubejit.lang.memory import one_of
 from cubejit.lang.positions import UNIT_POS_PLANE, cubes
 from cubejit.lang.special import has, issue, known, result
-from cubejit.targets.lanes import LaneLayout, Role
+from cubejit.targets.lanes import LaneLayout, Role, StripLayout, in_strips
 
 __all__ = ["execute", "fragment"]
 
@@ -49,7 +50,10 @@ def execute(a: Fragment, b: Fragment, acc: Fragment) -> None:
 
     def add() -> None:
         sums = acc.elements() if acc.dtype is total else [cast(x, total) for x in acc.elements()]
-        (_on_matrix_unit if native else _portable)(a, b, sums)
+        if isinstance(acc.layout, StripLayout):
+            strips.multiply(a, b, acc, sums)
+        else:
+            (_on_matrix_unit if native else _portable)(a, b, sums)
         acc.set_elements(sums)
 
     checked = current().checked or has("always_checked")
@@ -76,23 +80,19 @@ def new_fragment(role: Role, shape: tuple[int, int], dtype: Any, planes: int) ->
     dtype = current().concrete(type_named(dtype))
     if role != "acc":
         sum_type(dtype, dtype)
-    if (units := cubes("A fragment").units) % (group := planes * current().target.plane_dim):
-        raise CompileError(
-            f"{group} units share a fragment, so a cube needs a multiple of them, not {units}."
-        )
+    if (units := cubes("A fragment").units) < (group := planes * current().target.plane_dim):
+        raise CompileError(f"{group} units share a fragment, and this cube has only {units}.")
     layout = LaneLayout(role, shape, 2 if role == "acc" else max(1, 4 // dtype.size), planes)
     tile = layout.turned(*layout.tile)
     if shape[0] % tile[0] or shape[1] % tile[1]:
         raise CompileError(f"A fragment {role!r} of {dtype} is made of tiles of {tile}, and {shape} is not.")
+    if (target := current().target).matrix_units:
+        layout = in_strips(layout, dtype.size, target.plane_dim, target.matrix_units)
     return Fragment(layout, dtype)
 
 
 def is_left_operand(a: Any, planes: int) -> bool:
     return _is(a, "a", planes) or (_is(a, "acc", planes) and a.dtype.size == 2 and a.shape[1] % 16 == 0)
-
-
-def operand_words(f: Fragment) -> list[Any]:
-    return [word if f.dtype is f64 else bitcast(word, u32) for word in f.words()]
 
 
 def _is(f: Any, role: Role, planes: int) -> bool:

@@ -1,16 +1,17 @@
 """The part of a tensor that a fragment is loaded from or stored to."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache, reduce
 from typing import Any
 
 from cubejit.frontend.primitives import cast, truth
 from cubejit.ir.dtypes import index
+from cubejit.lang.asynchronous.copies import WIDEST
 from cubejit.lang.indexable import Checks, admit
 from cubejit.lang.matrices.registers import Registers
 from cubejit.lang.subscripts import both, is_exactly, within
-from cubejit.lang.tensor import Cell, Tensor, divisor
+from cubejit.lang.tensor import Cell, Tensor, divisor, swizzled
 from cubejit.targets.lanes import Pair
 
 
@@ -20,6 +21,7 @@ class Region:
     def __init__(self, fragment: Registers, tensor: Tensor, at: Pair) -> None:
         self.fragment, self.tensor, turned = fragment, tensor, fragment.layout.turned
         self.at, self.steps, self.limits = turned(*at), turned(*tensor.steps), turned(*tensor.shape)
+        self.run = min(fragment.layout.run, WIDEST // fragment.dtype.size)  # elements that move as one
         self.start = tensor.offset + _distance(self.at, self.steps)
         self.swizzle = tensor.swizzle and tensor.swizzle.in_elements(tensor.dtype.size)
 
@@ -44,7 +46,10 @@ class Region:
     def offsets(self, lane: Pair, places: Iterable[Pair]) -> Iterator[Any]:
         """In the buffer, past any swizzle, of places that are counted from `lane`."""
         first, (down, across) = self.start + _distance(lane, self.steps), self.steps
-        swizzle: Callable[[Any], Any] = self.swizzle or (lambda offset: offset)
+
+        def swizzle(offset: Any) -> Any:
+            return swizzled(offset, self.swizzle) if self.swizzle else offset
+
         if isinstance(down, int) and isinstance(across, int):
             period = self.swizzle.period if self.swizzle else 1
             moved = cache(lambda near: swizzle(_sum(first, near)))
@@ -56,8 +61,8 @@ class Region:
     def runs(self) -> list[Cell]:
         """A vector for each of the lane's runs. They must be `in_pieces`."""
         layout = self.fragment.layout
-        vectors = replace(self.tensor, swizzle=None, lanes=layout.run)
-        places = map(layout.block, range(len(layout) // layout.run))
+        vectors = replace(self.tensor, swizzle=None, lanes=self.run)
+        places = map(layout.element, range(0, len(layout), self.run))
         return [Cell(vectors, offset, True) for offset in self.offsets(self._lane(), places)]
 
     def cells(self) -> list[Cell]:

@@ -10,7 +10,7 @@ from cubejit.frontend.indexing import as_index
 from cubejit.frontend.objects import FIXED
 from cubejit.frontend.primitives import apply, assignable, cast, describe, lane, pack
 from cubejit.ir import DType, ops
-from cubejit.ir.dtypes import index, u32, unsigned
+from cubejit.ir.dtypes import f64, index, u32, unsigned
 from cubejit.lang.functions import select
 from cubejit.lang.indexable import Checks, admit
 from cubejit.lang.memory import local
@@ -34,7 +34,7 @@ class Registers:
     _run_time = True
 
     def __init__(self, layout: LaneLayout, dtype: DType) -> None:
-        packing = layout.run if layout.run * dtype.size == 4 else 1
+        packing = 4 // dtype.size if dtype.size < 4 and layout.run * dtype.size % 4 == 0 else 1
         memory = local(len(layout) // packing, u32 if packing > 1 else dtype)
         memory.buffer.name = "a fragment"
         vars(self).update(layout=layout, dtype=dtype, memory=memory)
@@ -109,7 +109,8 @@ class Registers:
             return layout.lane_origin(UNIT_POS_PLANE, PLANE_POS)[axis]
 
         # Like any position, it is computed once for the whole kernel.
-        return Scalar(Position(f"lane {layout.run, layout.planes, axis, distance}", compute).value, index)
+        name = f"lane {layout.run, layout.planes, layout.height, axis, distance}"
+        return Scalar(Position(name, compute).value, index)
 
     def _pack(self, elements: Sequence[Any]) -> Any:
         if len(elements) == 1:
@@ -163,3 +164,7 @@ class Registers:
 
 def bitcast(x: Any, dtype: DType) -> Any:
     return x if x.dtype is dtype else apply(ops.BITCAST, x, dtype=dtype)
+
+
+def operand_words(f: Registers) -> list[Any]:
+    return [word if f.dtype is f64 else bitcast(word, u32) for word in f.words()]

@@ -9,8 +9,10 @@ from cubejit.ir import dtypes, instructions
 from cubejit.ir.dtypes import bool_, f32, f64, i32
 from cubejit.lang.matrices.descriptors import SharedOperand
 from cubejit.lang.matrices.fragments import Fragment
-from cubejit.lang.matrices.mma import is_left_operand, new_fragment, operand_words, sizes, sum_type
-from cubejit.lang.special import issue, known, require
+from cubejit.lang.matrices.mma import is_left_operand, new_fragment, sizes, sum_type
+from cubejit.lang.matrices.registers import operand_words
+from cubejit.lang.positions import PLANE_POS, UNIT_POS, cubes
+from cubejit.lang.special import demand, issue, known, require
 from cubejit.lang.tensor import Tensor
 
 __all__ = ["accumulator", "commit", "execute", "fragment", "wait"]
@@ -80,6 +82,11 @@ def execute(a: Any, b: Tensor, acc: Fragment, accumulate: Any = True, *, tf32: b
         for i in range(m // _ROWS):
             source = [left.descriptor(i * _ROWS, k * step)] if left else words[4 * (i * steps + k) :][:4]
             products.append(([(acc.memory.buffer, i * n // 2)], *source, *rest_of))
+    groups, rest = divmod(cubes("wgmma").units, _PLANES * current().target.plane_dim)
+    if rest:  # such as a lone producer plane
+        demand(
+            groups * _PLANES > PLANE_POS, f"wgmma needs a whole warpgroup, and unit {UNIT_POS} is in none."
+        )
     issue(instructions.WGMMA_FENCE, keeps=[f.memory.buffer for f in ([acc] if left else [acc, a])])
     for operands in products:
         issue(instructions.WGMMA, *operands, **options)

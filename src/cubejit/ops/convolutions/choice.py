@@ -6,11 +6,20 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.choosing import Path, candidates, small_numbers
-from cubejit.ops.convolutions import ampere, cpu, depthwise, grouped, halo, hopper, pointwise, portable
+from cubejit.ops.convolutions import cpu, depthwise, grouped, halo, hopper, multistage, pointwise, portable
 from cubejit.ops.convolutions.problem import Candidate, Convolution
 
 # The first that can run a problem and suits it is used.
-PATHS: tuple[Path[Convolution], ...] = (pointwise, cpu, grouped, depthwise, halo, hopper, ampere, portable)
+PATHS: tuple[Path[Convolution], ...] = (
+    pointwise,
+    cpu,
+    grouped,
+    depthwise,
+    halo,
+    hopper,
+    multistage,
+    portable,
+)
 
 
 def _candidates(problem: Convolution) -> Sequence[Candidate]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import cubejit as cj
 from cubejit.ops.choosing import Path, candidates, small_numbers
-from cubejit.ops.products import ampere, cpu, hopper, portable, skinny, tiny
+from cubejit.ops.products import cpu, hopper, multistage, portable, skinny, tiny
 from cubejit.ops.products.problem import Candidate, Problem
 
 # The first that can run a problem and suits it is used.
-PATHS: tuple[Path[Problem], ...] = (cpu, tiny, skinny, hopper, ampere, portable)
+PATHS: tuple[Path[Problem], ...] = (cpu, tiny, skinny, hopper, multistage, portable)
 
 
 def _candidates(problem: Problem) -> Sequence[Candidate]:

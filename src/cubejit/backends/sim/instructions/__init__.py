@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cubejit.backends.sim.batch import Data, Mask, Units, spread
-from cubejit.backends.sim.instructions import fragments
+from cubejit.backends.sim.instructions import fragments, wave_products
 from cubejit.backends.sim.instructions.barriers import Barriers
 from cubejit.backends.sim.instructions.clusters import Clusters
 from cubejit.backends.sim.instructions.copies import Copies
@@ -75,6 +75,7 @@ class Instructions:
             ins.LOAD_MATRIX: partial(fragments.load_matrix, memory),
             ins.STORE_MATRIX: partial(fragments.store_matrix, memory),
             ins.MMA: fragments.multiply,
+            ins.MMA_16X16: wave_products.multiply,
             ins.SHARED_ADDRESS: products.address,
             ins.WGMMA: products.start,
             ins.WGMMA_COMMIT: lambda op, units: products.groups.commit(units),

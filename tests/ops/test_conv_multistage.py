@@ -4,9 +4,9 @@ import pytest
 from convolutions import Case, check, check_path, random_case
 
 import cubejit as cj
-from cubejit.ops.convolutions import ampere
-from cubejit.ops.products.ampere import Ampere
-from cubejit.ops.products.ampere_kernel import Tiling
+from cubejit.ops.convolutions import multistage
+from cubejit.ops.products.multistage import Multistage
+from cubejit.ops.products.multistage_kernel import Tiling
 
 
 @pytest.fixture(autouse=True, params=["sim:sm_80", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -26,11 +26,11 @@ def gpu(request):
     ids=["groups", "channels first", "f64"],
 )
 def test_layouts_and_parts(case, kind, dtype, layout, splits):
-    way = ampere.Implicit(Ampere(Tiling(32, 32, 16, 16), splits))
+    way = multistage.Implicit(Multistage(Tiling(32, 32, 16, 16), splits))
     extras = {"bias": True, "epilogue": abs} if kind == "forward" else {}
     check(case, kind, dtype, way.run, layout=layout, **extras)
 
 
 @pytest.mark.parametrize(("seed", "kind"), [(0, "forward"), (1, "weight"), (2, "input")])
 def test_its_own_candidates_on_random_geometry(seed, kind):
-    check_path(ampere, random_case(seed, groups=(1,), rank=1), kind, cj.f16)
+    check_path(multistage, random_case(seed, groups=(1,), rank=1), kind, cj.f16)

@@ -1,4 +1,4 @@
-"""The multi-stage product: every unit copies ahead with cp.async, and every plane multiplies fragments."""
+"""The multi-stage product: units copy ahead to shared memory, and planes multiply fragments."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

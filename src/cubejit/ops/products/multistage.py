@@ -1,11 +1,11 @@
-"""Products on mma.sync, for GPUs from sm_80 on and for f64 on Hopper. This file chooses the tiles."""
+"""Products on `cj.mma`: for AMD, for NVIDIA from sm_80 on, and for f64 on Hopper. This chooses the tiles."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import cubejit as cj
 from cubejit.ops.parts import packing
-from cubejit.ops.products.ampere_kernel import DEPTH_BYTES, MatrixOperand, Operand, Tiling, product
+from cubejit.ops.products.multistage_kernel import DEPTH_BYTES, MatrixOperand, Operand, Tiling, product
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
     VECTOR_BYTES,
@@ -47,12 +47,12 @@ def suits(problem: Problem) -> bool:
     return _copied_bytes(problem) <= (0 if problem.is_too_small_to_copy else room)
 
 
-def candidates(problem: Problem) -> list["Ampere"]:
+def candidates(problem: Problem) -> list["Multistage"]:
     target = problem.target
     # Where copies are not asynchronous, further stages hide nothing.
     tilings = TILINGS if target.has("barrier") else [replace(tiling, stages=2) for tiling in TILINGS]
     fitting = [
-        Ampere(tiling)
+        Multistage(tiling)
         for tiling in tilings
         if tiling.shared_bytes(problem.sum_type) <= target.shared_bytes
         and tiling.rows * tiling.columns * problem.sum_type.size <= target.plane_dim * 4 * _MOST_REGISTERS
@@ -62,7 +62,7 @@ def candidates(problem: Problem) -> list["Ampere"]:
 
 
 @dataclass(frozen=True)
-class Ampere:
+class Multistage:
     tiling: Tiling
     splits: int = 1  # at most
 
@@ -99,7 +99,7 @@ class Ampere:
     def _tiles(self, problem: Problem) -> int:
         return problem.batches * div_ceil(problem.m, self.tiling.m) * div_ceil(problem.n, self.tiling.n)
 
-    def split_to_fill(self, problem: Problem) -> "Ampere":
+    def split_to_fill(self, problem: Problem) -> "Multistage":
         wanted = 8 * problem.target.processors // (self._tiles(problem) * self.tiling.planes)
         return replace(self, splits=max(1, min(wanted, self._steps(problem) // _LEAST_STEPS)))
 

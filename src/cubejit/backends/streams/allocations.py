@@ -8,8 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-from cubejit.backends.cuda import driver
-from cubejit.backends.cuda.driver import Context, Event
+from cubejit.backends.streams.context import Context, Handle
 from cubejit.device.memory import Memory
 from cubejit.errors import KernelError, LaunchError
 
@@ -18,7 +17,7 @@ _RETIRED_BYTES = 1 << 28  # that may wait for a synchronisation before an alloca
 _LEAST_BYTES = 1 << 16  # that a retired allocation counts as, which bounds their number
 
 
-class CudaMemory(Memory):
+class StreamMemory(Memory):
     """Belongs to one stream at a time: the next one to use it first waits for that."""
 
     def __init__(self, context: Context, owner: object) -> None:
@@ -49,21 +48,21 @@ class CudaMemory(Memory):
         self._copy(address, source, nbytes)
 
     def clear(self, address: int, nbytes: int) -> None:
-        self.context.call("cuMemsetD8Async", address, 0, nbytes, self.stream)
+        self.context.call(self.context.driver.fill, address, 0, nbytes, self.stream)
 
     def _copy(self, into: int, source: int, nbytes: int) -> None:
         stream = _uncaptured_stream(self.context, "copy to or from the host")
         self.use_on(stream)
         with self.context.current():
-            driver.call("cuMemcpyAsync", into, source, nbytes, stream)
-            driver.call("cuStreamSynchronize", stream)
+            self.context.driver.copy(into, source, nbytes, stream)
+            self.context.driver.wait_for_stream(stream)
 
     def _move_to(self, stream: int) -> None:
         self.stream = stream
         self._stream_owner = self.context.cupy_stream()  # CuPy destroys a stream with its last reference
 
 
-class _Allocated(CudaMemory):
+class _Allocated(StreamMemory):
     def __init__(self, pool: Pool, address: int, nbytes: int) -> None:
         super().__init__(pool.context, None)
         self._pool, self.address, self.nbytes = pool, address, nbytes
@@ -73,7 +72,7 @@ class _Allocated(CudaMemory):
             self._pool.release(self)
 
 
-class _Borrowed(CudaMemory):
+class _Borrowed(StreamMemory):
     def __init__(self, pool: Pool, owner: object) -> None:
         super().__init__(pool.context, owner)
         self._pool = pool
@@ -88,31 +87,26 @@ class Pool:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        cuda = driver.api()
-        properties = cuda.CUmemPoolProps()
-        properties.allocType = cuda.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = context.ordinal
-        self._handle = context.call("cuMemPoolCreate", properties)
-        threshold = cuda.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        context.call("cuMemPoolSetAttribute", self._handle, threshold, cuda.cuuint64_t(_KEPT_BYTES))
+        self._handle = context.call(context.driver.new_pool, context.ordinal)
+        context.call(context.driver.keep_free, self._handle, _KEPT_BYTES)
         self._lock = threading.RLock()  # finalisers run at any moment, also under it
         self._retired: list[int] = []  # addresses that only a wait for the whole device makes safe to free
         self._retired_bytes = 0
-        self._held: deque[tuple[Event, object]] = deque()
+        self._held: deque[tuple[Handle, object]] = deque()
         self._captured: dict[int, object] = {}  # a graph may use these at any time
 
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
         stream = _uncaptured_stream(self.context, "allocate, or launch on host arrays,")
         if self._retired_bytes > _RETIRED_BYTES:
             self.synchronize()
+        allocate = self.context.driver.allocate_from
         for _ in range(2):
             try:
-                address = int(self.context.call("cuMemAllocFromPoolAsync", nbytes, self._handle, stream))
+                address = int(self.context.call(allocate, nbytes, self._handle, stream))
                 return _Allocated(self, address, nbytes), address
             except MemoryError:
                 self.synchronize()
-        raise MemoryError(f"cuda:{self.context.ordinal} has no room for {nbytes:,} more bytes")
+        raise MemoryError(f"{self.context.name} has no room for {nbytes:,} more bytes")
 
     def borrow(self, owner: object) -> Memory:
         return _Borrowed(self, owner)
@@ -125,14 +119,14 @@ class Pool:
                     self._retired.append(memory.address)
                     self._retired_bytes += max(memory.nbytes, _LEAST_BYTES)
             else:
-                context.call("cuMemFreeAsync", memory.address, memory.stream)
+                context.call(context.driver.free, memory.address, memory.stream)
 
     def hold(self, owner: object, stream: int) -> None:
         if self.context.is_capturing(stream):
             self._captured[id(owner)] = owner
             return
         with self.context.current():
-            self._held.append((Event(stream), owner))
+            self._held.append((self.context.event(stream), owner))
             self._drop_held()
 
     def synchronize(self) -> None:
@@ -140,19 +134,19 @@ class Pool:
         with self._lock:
             retired, self._retired, self._retired_bytes = self._retired, [], 0
         with self.context.current():
-            driver.call("cuCtxSynchronize")
+            self.context.driver.wait_for_all()
             for address in retired:
-                driver.call("cuMemFreeAsync", address, 0)
+                self.context.driver.free(address, 0)
             self._drop_held()
 
     def _drop_held(self) -> None:
         with self._lock:
             while self._held:
                 event, _ = entry = self._held.popleft()
-                if not event.has_passed():
+                if not self.context.driver.has_passed(event):
                     self._held.appendleft(entry)
                     return
-                event.destroy()
+                self.context.driver.destroy_event(event)
 
 
 def _uncaptured_stream(context: Context, action: str) -> int:

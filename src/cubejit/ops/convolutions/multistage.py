@@ -1,4 +1,4 @@
-"""Convolutions on mma.sync: the multi-stage product, whose copies unfold channels-last images."""
+"""Convolutions on `cj.mma`: the multi-stage product, whose copies unfold channels-last images."""
 
 import contextlib
 from collections.abc import Callable
@@ -12,8 +12,8 @@ from cubejit.ops.convolutions import portable
 from cubejit.ops.convolutions.portable_matrices import as_folded, by_filter
 from cubejit.ops.convolutions.problem import Candidate, Convolution
 from cubejit.ops.parts import packing
-from cubejit.ops.products import ampere
-from cubejit.ops.products.ampere_kernel import MatrixOperand
+from cubejit.ops.products import multistage
+from cubejit.ops.products.multistage_kernel import MatrixOperand
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import VECTOR_BYTES
 
@@ -23,7 +23,7 @@ def can_run(problem: Convolution) -> bool:
     counts = problem.w.shape[-1], len(problem.w) // problem.groups * problem.of_weights
     apart = problem.groups == 1 or all(count % _lanes(problem) == 0 for count in counts)
     fits = problem.w[0].size * _lanes(problem) < 2**31 and portable.can_run(problem)
-    return apart and fits and ampere.can_run(_product(problem))
+    return apart and fits and multistage.can_run(_product(problem))
 
 
 def suits(problem: Convolution) -> bool:
@@ -32,7 +32,7 @@ def suits(problem: Convolution) -> bool:
 
 
 def candidates(problem: Convolution) -> list[Candidate]:
-    return [Implicit(way) for way in ampere.candidates(_product(problem))]
+    return [Implicit(way) for way in multistage.candidates(_product(problem))]
 
 
 @cj.struct(frozen=True)
@@ -50,7 +50,7 @@ class _Unfolded:
 
 @dataclass(frozen=True)
 class Implicit:
-    way: ampere.Ampere
+    way: multistage.Multistage
 
     def run(self, problem: Convolution) -> None:
         x, w, y, groups, channels = problem.x, problem.w, problem.y, problem.groups, _channels(problem)
