@@ -112,7 +112,7 @@ def check(
         "weight": ("w", w.grad, (arrays["x"], case.weight, arrays["y"])),
     }[kind]
     expected, options = expected.numpy(), case.options
-    if kind == "transpose":
+    if kind == "transpose" and not isinstance(case.padding, str):
         spans = np.multiply(case.dilation, np.subtract(case.taps, 1)) + 1
         options["output_padding"] = (
             (case.input[2:] + np.multiply(case.padding, 2) - spans) % case.stride

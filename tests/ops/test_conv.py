@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from convolutions import Case, check, forced, images
+from convolutions import FUNCTIONS, Case, check, forced, images
 
 import cubejit as cj
 from cubejit.ops.convolutions import pointwise
@@ -33,7 +33,7 @@ def tensor(*shape):
     return torch.from_numpy(images(shape, np.float64, "first").copy())
 
 
-@pytest.mark.parametrize("kind", ["forward", "transpose", "input", "weight"])
+@pytest.mark.parametrize("kind", FUNCTIONS)
 def test_strides_dilations_and_paddings_of_one_axis(kind):
     for taps, stride, dilation, padding, size in np.ndindex(4, 4, 3, 3, 2):
         case = Case((1, 2, 10 + size), 2, (taps + 1,), stride + 1, 2 * padding, dilation + 1)
@@ -42,7 +42,7 @@ def test_strides_dilations_and_paddings_of_one_axis(kind):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
-@pytest.mark.parametrize("kind", ["forward", "input", "weight"])
+@pytest.mark.parametrize("kind", FUNCTIONS)
 @pytest.mark.parametrize("padding", ["same", "valid"])
 def test_named_padding_with_even_and_odd_filters(kind, padding):
     check(Case((2, 4, 9, 8), 6, (4, 3), 1, padding, (1, 2), groups=2), kind, np.float64, by_numpy)
@@ -123,6 +123,22 @@ def test_one_tap_is_a_matrix_product(kind, layout):
     fused = {"bias": True, "epilogue": lambda v: 2 * v} if kind == "forward" else {}
     with cj.device("sim"):
         check(Case((3, 5, 4, 6), 7, (1, 1)), kind, run=run, layout=layout, **fused)
+
+
+def test_the_stride_of_one_pixel_and_the_dilation_of_one_tap_may_be_anything():
+    x, w = tensor(2, 3, 4, 5), tensor(2, 3, 1, 2)
+    with cj.device("sim"):
+        y = cj.ops.conv(x.numpy(), w.numpy(), stride=(2**40, 1), dilation=(2**40, 1))
+    np.testing.assert_array_equal(y, F.conv2d(x[:, :, :1], w))
+
+
+def test_phases_share_one_copy_of_a_channels_first_input():
+    seen = []
+    with cj.device("sim"):
+        y, w = images((1, 8, 3, 3), cj.f16, "first"), images((8, 8, 2, 2), cj.f16)
+        forced("conv_transpose", lambda problem: seen.append(problem.x))(y, w, stride=2)
+        np.testing.assert_array_equal(seen[0].numpy(), np.moveaxis(y, 1, -1))
+    assert len(seen) == 4 and len({x.address for x in seen}) == 1 and seen[0].steps[-1] == 1
 
 
 def test_one_tap_is_no_matrix_product_when_pixels_move_or_groups_part_them():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from convolutions import FUNCTIONS, Case, check, check_path, forced, images, random_case
+from convolutions import FUNCTIONS, Case, check, check_path, forced, random_case
 
 import cubejit as cj
 from cubejit.ops.convolutions import portable
@@ -56,25 +56,16 @@ def test_one_channel_and_one_filter():
     check_path(portable, Case((1, 1, 19, 23), 1, (3, 3), padding=1))
 
 
-@pytest.mark.parametrize("kind", ["forward", "weight"])
-@pytest.mark.parametrize(
-    "case", [Case((1, 256, 20, 2), 24, (3, 3), padding=1), Case((4, 8, 20, 20), 24, (5, 5))]
-)
-def test_scratch_is_at_most_the_size_of_the_arrays(kind, case, monkeypatch):
-    sizes, empty = [], cj.device().empty
-    monkeypatch.setattr(cj.device(), "empty", lambda *args: sizes.append(empty(*args)) or sizes[-1])
+@pytest.mark.parametrize("kind", ["forward", "input", "weight"])
+def test_scratch_is_at_most_the_size_of_the_arrays(kind, monkeypatch):
+    device, taken = cj.device(), []
+    x, w, y = (
+        device.empty(shape, cj.f32) for shape in ((4, 192, 28, 28), (1536, 192, 2, 2), (4, 1536, 14, 14))
+    )
+    args = {"forward": (x, w, None), "input": (x.shape, w, y), "weight": (x, w.shape, y)}[kind]
+    out, empty = {"forward": y, "input": x, "weight": w}[kind], device.empty
+    monkeypatch.setattr(device, "empty", lambda *layout: taken.append(empty(*layout)) or taken[-1])
     monkeypatch.setattr(cj.Launch, "__call__", lambda *_: None)
-
-    def run(problem):
-        for candidate in portable.candidates(problem):
-            sizes.clear()
-            candidate.run(problem)
-            used.append(
-                sum(x.nbytes for x in sizes) / (problem.x.nbytes + problem.w.nbytes + problem.y.nbytes)
-            )
-
-    x, w, used = images(case.input, np.float32, "first"), images(case.weight, np.float32, "first"), []
-    y = forced("conv", run if kind == "forward" else id)(x, w, **case.options)
-    if kind == "weight":
-        forced("conv_grad_weight", run)(x, w.shape, y, **case.options)
-    assert 0 < max(used) <= 1
+    greedy = portable.Implicit(Portable(32, 32, 4, 4, splits=1000), True)
+    forced(FUNCTIONS[kind], greedy.run)(*args, 2, out=out)
+    assert 0 < sum(each.nbytes for each in taken) <= x.nbytes + w.nbytes + y.nbytes

@@ -1,14 +1,15 @@
 """`conv` and its relatives: PyTorch's forms of a convolution, brought to those of `Convolution`."""
 
-import itertools
+import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.arrays import assign, reshaped
+from cubejit.ops.arrays import assign
 from cubejit.ops.convolutions import choice
 from cubejit.ops.convolutions.api_geometry import Geometry, Sizes, check_arrays, shape_of
+from cubejit.ops.convolutions.api_phases import phases
 from cubejit.ops.convolutions.problem import Convolution, Window
 from cubejit.ops.errors import ArgumentTypeError
 from cubejit.ops.parts.epilogues import Epilogue, Term
@@ -166,9 +167,19 @@ def _has_channels_last(x: cj.Array, rank: int) -> bool:
 
 def _run(problem: Convolution) -> None:
     if problem.x.size:
-        choice.run(problem)
+        window = problem.window
+        stride, dilation = (
+            _unless_single(window.stride, problem.y),
+            _unless_single(window.dilation, problem.w),
+        )
+        choice.run(dataclasses.replace(problem, window=Window(stride, dilation, window.padding)))
     else:
         _fill_with_empty_sums(problem.w if problem.of_weights else problem.y, problem.epilogue)
+
+
+def _unless_single(spacings: tuple[int, ...], x: cj.Array) -> tuple[int, ...]:
+    """The stride of one pixel and the dilation of one tap mean nothing, so they should bar no path."""
+    return tuple(spacing if size > 1 else 1 for spacing, size in zip(spacings, x.shape[1:-1], strict=True))
 
 
 def _fill_with_empty_sums(out: cj.Array, epilogue: Epilogue) -> None:
@@ -186,34 +197,10 @@ def _finish_zeros(values: cj.Tensor, epilogue: Epilogue) -> None:
 def _spread(
     geometry: Geometry, source: cj.Array, weight: cj.Array, out: cj.Array, epilogue: Epilogue
 ) -> None:
-    """The transposed convolution: a plain one for the pixels in each phase of the stride."""
-    x, window, groups = geometry.channels_last(source), geometry.window, geometry.groups
-    sizes, rank = out.shape[1:-1], len(geometry.taps)
-    axes = zip(sizes, geometry.taps, window.stride, window.dilation, window.padding, strict=True)
-    phases = [list(_phases(*axis)) if x.size else [] for axis in axes]
-    if any(
-        len(found) < min(size, step) for found, size, step in zip(phases, sizes, window.stride, strict=True)
-    ):
+    """The transposed convolution."""
+    x = geometry.channels_last(source)
+    problems = phases(x, weight, out, geometry.window, geometry.groups, epilogue) if x.size else []
+    if sum(problem.y.size for problem in problems) < out.size:
         _fill_with_empty_sums(out, epilogue)
-    by_group = weight.reshape(groups, len(weight) // groups, *weight.shape[1:])
-    turned = by_group.transpose(0, 2, *range(3, 3 + rank), 1)
-    for phase in itertools.product(*phases):
-        pixels, taps, dilation, padding = zip(*phase, strict=True)
-        w = reshaped(turned[:, :, *taps], (out.shape[-1], *turned[0, 0, *taps].shape))
-        choice.run(
-            Convolution(x, w, out[:, *pixels], Window((1,) * rank, dilation, padding), groups, epilogue)
-        )
-
-
-def _phases(size: int, taps: int, stride: int, dilation: int, padding: int) -> Iterator[tuple[Any, ...]]:
-    """Along one axis: the pixels of each phase that has taps, those taps, and their dilation and padding."""
-    common = math.gcd(stride, dilation)
-    for last in range(taps)[-(stride // common) :]:
-        before, first = divmod(last * dilation - padding, stride)
-        if first < size:
-            yield (
-                slice(first, None, stride),
-                slice(last, None, -(stride // common)),
-                dilation // common,
-                before,
-            )
+    for problem in problems:
+        _run(problem)

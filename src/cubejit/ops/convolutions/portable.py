@@ -89,12 +89,13 @@ def _operands(problem: Convolution, w: cj.Array, along_k: bool = False) -> list[
 
 @dataclass(frozen=True)
 class _Product(Problem):
-    """A product for each group. Of `a` and `b` only the type and the amount of memory count."""
+    """A product for each group. Of `a` and `b` only the type counts."""
 
     batch: tuple[int, ...] = ()
     m: int = 1
     n: int = 1
     k: int = 1
+    room: int = 0
 
 
 def as_product(problem: Convolution, filters_are_rows: bool) -> _Product:
@@ -104,5 +105,5 @@ def as_product(problem: Convolution, filters_are_rows: bool) -> _Product:
     epilogue: Any = ByFilter(problem.epilogue, m, 1 if filters_are_rows else -1)
     if not filters_are_rows:
         out, m, n = out.transpose(0, *range(2, out.ndim), 1), n, m
-    # The filter's own share of the scratch memory is kept for its copy.
-    return _Product(x, y if problem.of_weights else w[:0], out, epilogue, False, (groups,), m, n, k)
+    room = problem.room - (0 if problem.of_weights else w.nbytes)  # for the filter's copy
+    return _Product(x, w, out, epilogue, False, (groups,), m, n, k, room)

@@ -36,6 +36,7 @@ class Convolution:
     groups: int = 1
     epilogue: Epilogue = field(default_factory=Epilogue)  # at positions of y; its terms vary only by filter
     of_weights: bool = False
+    taken_bytes: int = 0  # of scratch memory, by the other phases of the same call
 
     @property
     def taps(self) -> tuple[int, ...]:
@@ -45,6 +46,11 @@ class Convolution:
     def rows(self) -> int:
         """Of the implicit matrix: the pixels of all the results."""
         return math.prod(self.y.shape[:-1])
+
+    @property
+    def room(self) -> int:
+        """The bytes of scratch memory that a path may take."""
+        return self.x.nbytes + self.w.nbytes + self.y.nbytes - self.taken_bytes
 
     @property
     def layout(self) -> cj.Im2colLayout:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cubejit as cj
 from cubejit.ops.choosing import Way
 from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.packing import unbroadcast
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ class Problem:
     @property
     def batches(self) -> int:
         return math.prod(self.batch)
+
+    @property
+    def room(self) -> int:
+        """The bytes of scratch memory that a path may take: as many as the operands and the result have."""
+        return sum(unbroadcast(x).nbytes for x in (self.a, self.b, self.out))
 
     @property
     def sum_type(self) -> cj.DType:

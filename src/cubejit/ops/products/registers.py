@@ -131,11 +131,9 @@ class Parts:
     """Divides a product's `steps` along k among at most `splits` cubes, and says where those write."""
 
     def __init__(self, problem: Problem, steps: int, splits: int, taken_bytes: int = 0) -> None:
-        # Scratch memory, with what is already taken, is kept to the size of the operands and the result.
-        room = sum(packing.unbroadcast(x).nbytes for x in (problem.a, problem.b, problem.out))
         *outer, length = problem.out.shape
         row_bytes = packing.padded_length(length, problem.sum_type) * problem.sum_type.size
-        most = (room - taken_bytes) // (math.prod(outer) * row_bytes)
+        most = (problem.room - taken_bytes) // (math.prod(outer) * row_bytes)
         self.steps_each = div_ceil(steps, max(1, min(splits, most)))
         self.count = div_ceil(steps, self.steps_each)
         self._problem = problem
