@@ -30,7 +30,8 @@ _MOST_HELD = 150  # registers, of a lane's weights or their sums
 def can_run(problem: Convolution) -> bool:
     group = problem.w.shape[-1]
     is_square = len(problem.w) == problem.groups * group and 2 * SIDE % group == 0
-    if not (is_square and len(problem.taps) < 3 and problem.x.dtype.size == 2 and problem.target.has("mma")):
+    has_units = problem.x.dtype.size == 2 and (SIDE, VECTOR, SIDE) in problem.target.mma_shapes
+    if not (is_square and has_units and len(problem.taps) < 3):
         return False
     spatial = in_three_dimensions(problem)
     side_by_side = (len(spatial.y) + SIDE) * _period(spatial) * spatial.window.stride[-1]
