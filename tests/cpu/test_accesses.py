@@ -179,3 +179,15 @@ def test_a_walk_never_touches_an_empty_array(threaded):
     memory, out = fenced(numbers(1024)), np.zeros(50, np.float32)
     row_sums.over(50)(np.lib.stride_tricks.as_strided(memory[-1:], (0, 100), (400, 4)), out)
     assert not out.any()
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_reads_that_overlap(cpu, dtype):
+    @cj.kernel
+    def smooth(x, out):
+        i = cj.ABSOLUTE_POS
+        out[i] = x[i + 2] + 2 * x[i] + 3 * x[i + 1] + 5 * x[i + 3] + 7 * x[i + 4]
+
+    x, out = fenced(numbers(404, dtype=dtype)), np.zeros(400, dtype)
+    smooth.over(400)(x, out)
+    np.testing.assert_array_equal(out, x[2:-2] + 2 * x[:-4] + 3 * x[1:-3] + 5 * x[3:-1] + 7 * x[4:])

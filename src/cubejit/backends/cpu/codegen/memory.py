@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 
 from cubejit.backends.cpu.codegen.gang import Gang
+from cubejit.backends.cpu.codegen.neighbours import Neighbours
 from cubejit.backends.cpu.codegen.serial import each_lane
 from cubejit.backends.cpu.codegen.streams import CACHE_LINE, LARGE, Streams
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Uniform, Varying, memory_type
@@ -51,6 +52,7 @@ class Scratch:
 class Window:
     """Where `holds`, a gang's access lies in the few elements from `address`, and takes those at `picks`."""
 
+    first: Node  # the offset at `address`
     address: Node
     picks: list[int]
     holds: Node
@@ -79,7 +81,7 @@ class Memory:
         self.scratch = scratch
         self.addresses = addresses
         self._params = params
-        self.streams = Streams(gang.f)
+        self.streams, self.neighbours = Streams(gang.f), Neighbours(gang.f)
         self.goes_forward = FALSE  # whether the access being written is one of a stream
         self._stack_left = STACK_BYTES
 
@@ -172,7 +174,8 @@ class Memory:
 
         def wide() -> Node:
             assert window
-            return f.shuffle(f.load(unit.times(window.length), window.address), window.picks)
+            loaded = self.neighbours.load(buffer, window.first, unit.times(window.length), window.address)
+            return f.shuffle(loaded, window.picks)
 
         def masked() -> Node:
             assert window
@@ -279,7 +282,9 @@ class Memory:
         if hint.reach + unit.length > sparseness * unit.length * self.gang.width:
             return None
         picks = [start + item for start in hint.offsets for item in range(unit.length)]
-        return Window(element(self.f, base, hint.base, unit), picks, hint.holds, is_likely=bool(known))
+        return Window(
+            hint.base, element(self.f, base, hint.base, unit), picks, hint.holds, is_likely=bool(known)
+        )
 
     def _consecutive(self, offset: Lanes, items: int) -> Affine:
         """A bet, for offsets of which nothing is known, that each lane goes on where the last one ends."""

@@ -78,6 +78,8 @@ class RegionWriter:
         if op.code is ops.LOOP:
             with self.tiles.walking(self.plan.walks.get(op, ())):
                 return self._loop(op, args)
+        if op.code.effect in ("write", "collective"):
+            self.memory.neighbours.forget()
         self.memory.goes_forward = self.forward.get(op, FALSE)
         value = self._operation(op, args)
         return [value] if value else []

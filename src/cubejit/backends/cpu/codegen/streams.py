@@ -7,7 +7,7 @@ from cubejit.ir import Op, Region, Value, constant_of, ops
 
 CACHE_LINE = 64
 LOOKAHEAD = 4096  # bytes
-LARGE = 8 << 20  # bytes, which no near cache holds
+LARGE = 12 << 20  # bytes, which no near cache holds
 SHORT_LOOP = 16  # trips
 
 

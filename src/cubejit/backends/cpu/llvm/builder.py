@@ -111,10 +111,14 @@ class Builder(Function):
         return self.expression(a.type, f"{name} {a.type} {{0}}, {{1}}", a, b, zeros=_low_zeros(name, a, b))
 
     def add(self, a: Node, b: Node | int) -> Node:
-        if isinstance(b, Node):
-            outer, inner = sorted((a, b), key=lambda node: node.depth)
-            if not outer.is_literal and (parts := _split_sum(inner)) and outer.depth < inner.depth:
-                return self.binary("add", self.add(outer, parts[0]), parts[1])
+        if isinstance(b, int):
+            b = constant(a.type, b)
+        (a, one), (b, other) = split_constant(a), split_constant(b)
+        if one or other:  # constants stay outermost, where an address takes them for nothing
+            return self.binary("add", self.add(a, b), one + other)
+        outer, inner = sorted((a, b), key=lambda node: node.depth)
+        if not outer.is_literal and (parts := _split_sum(inner)) and outer.depth < inner.depth:
+            return self.binary("add", self.add(outer, parts[0]), parts[1])
         return self.binary("add", a, b)
 
     def sub(self, a: Node, b: Node | int) -> Node:
@@ -292,6 +296,15 @@ class Builder(Function):
     def _call_text(self, symbol: str, returns: Type, args: Sequence[Node], flags: str = "") -> str:
         self.module.declare(symbol, f"declare {returns} @{symbol}({', '.join(str(a.type) for a in args)})")
         return f"call {flags} {returns} @{symbol}({_fields(args)})"
+
+
+def split_constant(node: Node) -> tuple[Node, int]:
+    """An integer as a sum of something and a number."""
+    if node.number is not None:
+        return constant(node.type, 0), node.number
+    if node.height and node.text.startswith("add i") and node.operands[1].number is not None:
+        return node.operands[0], node.operands[1].number
+    return node, 0
 
 
 def _split_sum(node: Node) -> list[Node] | None:
