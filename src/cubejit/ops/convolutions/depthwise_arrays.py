@@ -187,7 +187,7 @@ def in_parts(problem: Convolution, wanted: int, launch: Callable[[cj.Array, int]
     `launch` gets (*w.shape, parts) to fill, and their number.
     """
     w = problem.w
-    room = (problem.x.nbytes + w.nbytes + problem.y.nbytes) // (w.size * problem.sum_type.size)
+    room = problem.room // (w.size * problem.sum_type.size)
     count = max(1, min(wanted, room))
     parts = w.device.empty((count, *w.shape), problem.sum_type) if count > 1 else w[None]
     launch(parts.transpose(1, 2, 3, 4, 5, 0), count)

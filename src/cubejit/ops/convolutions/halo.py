@@ -32,7 +32,7 @@ def suits(problem: Convolution) -> bool:
     is_filled = y.size > pixels * min(FILTERS, len(w)) * (0.6 if len(w) <= FILTERS else 0.8)
     is_written_well = packing.is_mappable(y) or abs(y.steps[-2]) < abs(y.steps[-1])
     copied = halo_folding.scratch_bytes(problem) if _is_strided(problem) else packing.scratch_bytes(x)
-    has_room = copied + packing.copied_bytes(w) <= x.nbytes + w.nbytes + y.nbytes
+    has_room = copied + packing.copied_bytes(w) <= problem.room
     return math.prod(problem.taps[-2:]) > 2 and is_filled and is_written_well and has_room
 
 

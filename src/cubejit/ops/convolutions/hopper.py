@@ -52,12 +52,9 @@ class Hopper(Plan):
         with packing.Copies() as copies:
             images = _images(problem, copies)
             filters = Filters(copies.packed(w), cj.i32(work.n), _taps(problem), backwards, k_major)
-        out, epilogue = (
-            _by_group(problem.y, problem.groups),
-            _ByGroup(problem.epilogue, cj.i32(work.n), problem.groups > 1),
-        )
         if self.parts(work) == 1:
-            out, row_axes = _with_few_row_axes(out, problem)
+            out, row_axes = _as_written(problem)
+            epilogue = _ByGroup(problem.epilogue, cj.i32(work.n), problem.groups > 1)
             self.launch(work, images, filters, out, epilogue, row_axes)
         else:
             parts = splitting.new_parts(problem.y, self.parts(work), cj.f32)
@@ -71,13 +68,8 @@ class Hopper(Plan):
             y = problem.y if _is_matrix(problem.y) else copies.copied(problem.y)[..., : len(problem.w)]
         gradients = MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False)
         if self.parts(work) == 1 and _flattens(problem.w) and problem.w[0].size == work.n:
-            self.launch(
-                work,
-                gradients,
-                images,
-                problem.w.reshape(*gradients.array.shape[:-2], work.m, work.n),
-                Epilogue(),
-            )
+            out = problem.w.reshape(*gradients.array.shape[:-2], work.m, work.n)
+            self.launch(work, gradients, images, out, Epilogue())
             return
         parts = y.device.empty((self.parts(work), problem.groups, work.m, work.n), cj.f32)
         self.launch_parts(work, gradients, images, parts if problem.groups > 1 else parts[:, 0])
@@ -103,24 +95,28 @@ def _work(problem: Convolution) -> Work:
     x, w, y = problem.x, problem.w, problem.y
     blocks, filters = math.prod(problem.taps) * _blocks(problem), _filters(problem)
     nbytes = x.nbytes + w.nbytes + y.nbytes
-    room, common = nbytes - packing.scratch_bytes(x), (problem.target, x.dtype, problem.groups)
+    room, common = problem.room - packing.scratch_bytes(x), (problem.target, x.dtype, problem.groups)
     if problem.of_weights:
         n = blocks * _block_bytes(problem) // _SIZE
         room -= 0 if _is_matrix(y) else packing.copied_bytes(y)
         steps, splits = -(-problem.rows * _SIZE // ROW_BYTES), room // (len(w) * n * cj.f32.size)
         return Work(*common, filters, n, steps, splits, nbytes, "tma", cj.f32.size, n_unit=64)
-    w, k_major = packing.oriented(_forwards(w)[0])
+    # A filter that runs across k needs tiles of whole boxes, or else a copy that turns it.
+    w, n_unit = _forwards(w)[0], 16
+    if not packing.oriented(w)[1] and filters % 64 == 0 and (filters <= 256 or filters % 128 == 0):
+        n_unit = 64
+    room -= max(packing.scratch_bytes(packing.oriented(w, width)[0]) for width in (n_unit, 64))
     return Work(
         *common,
         problem.rows,
         filters,
         steps=blocks,
-        most_splits=(room - packing.scratch_bytes(w)) // splitting.part_bytes(y.shape, cj.f32),
+        most_splits=room // splitting.part_bytes(y.shape, cj.f32),
         nbytes=nbytes,
-        route=route_for(*_with_few_row_axes(_by_group(y, problem.groups), problem)),
+        route=route_for(*_as_written(problem)),
         out_size=y.dtype.size,
         has_function=problem.epilogue.function is not None,
-        n_unit=64 if not k_major and filters % 64 == 0 and filters <= 256 else 16,
+        n_unit=n_unit,
         depth_bytes=_block_bytes(problem),
     )
 
@@ -177,8 +173,9 @@ def _by_group(y: cj.Array, groups: int) -> cj.Array:
     return y.reshape(*y.shape[:-1], groups, -1).transpose(y.ndim - 1, *range(y.ndim - 1), y.ndim)
 
 
-def _with_few_row_axes(out: cj.Array, problem: Convolution) -> tuple[cj.Array, int]:
-    """`out` ends with the images, the pixels and the filters."""
+def _as_written(problem: Convolution) -> tuple[cj.Array, int]:
+    """The result as ([groups], *rows, filters) with as few axes of rows as can be, and their number."""
+    out = _by_group(problem.y, problem.groups)
     batch = out.shape[: problem.groups > 1]
     if _flattens(problem.y[..., 0]):
         return out.reshape(*batch, problem.rows, out.shape[-1]), 1

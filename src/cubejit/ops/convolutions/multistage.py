@@ -28,7 +28,7 @@ def can_run(problem: Convolution) -> bool:
 
 def suits(problem: Convolution) -> bool:
     """Unless it needs more scratch memory than the arrays have."""
-    return _copied_bytes(problem) <= problem.x.nbytes + problem.w.nbytes + problem.y.nbytes
+    return _copied_bytes(problem) <= problem.room
 
 
 def candidates(problem: Convolution) -> list[Candidate]:
