@@ -26,9 +26,10 @@ def two_processors(hopper, monkeypatch):
         (Case((1, 24, 9, 21), 20, (2, 3), padding=(0, 3), dilation=(3, 2)), Halo(2, 9), {"layout": "first"}),
         (Case((1, 128, 3, 4, 9), 72, (2, 3, 2), padding=1, dilation=(2, 1, 1)), Halo(4, 10, 3), {}),
         (Case((3, 3, 23, 30), 40, (7, 7), stride=2, padding=3), Halo(3, 15), {"bias": True}),
+        (Case((2, 3, 24, 40), 96, (4, 4), stride=4), Halo(3, 10), {"layout": "first"}),
         (Case((2, 16, 300), 8, (5,), padding=2), Halo(1, 250), {}),
     ],
-    ids=["kept filters", "channels first", "streamed filters", "folded", "1-d"],
+    ids=["kept filters", "channels first", "streamed filters", "folded", "patches", "1-d"],
 )
 def test_cubes_take_several_tiles(two_processors, case, patch, options):
     check(case, "forward", cj.bf16, patch.run, **options)

@@ -5,11 +5,13 @@ from convolutions import Case, check, check_path, random_case
 
 import cubejit as cj
 from cubejit.ops.convolutions import hopper as path
+from cubejit.ops.convolutions import stems
 from cubejit.ops.convolutions.hopper import Hopper
 from cubejit.ops.parts.warpgroups import Tiling
 
 LAYER = Case((3, 72, 9, 7), 80, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2))
 GROUPED = Case((2, 64, 11), 48, (3,), padding=1, groups=2)
+IN_HALVES = Case((3, 16, 20, 19), 16, (2, 2), padding=1)
 
 
 @pytest.mark.parametrize(
@@ -23,6 +25,7 @@ GROUPED = Case((2, 64, 11), 48, (3,), padding=1, groups=2)
         (GROUPED, "forward", Hopper(Tiling(64, 16)), {"bias": True}),
         (GROUPED, "weight", Hopper(Tiling(64, 64), splits=2), {"layout": "first"}),
         (GROUPED, "weight", Hopper(Tiling(64, 64)), {}),
+        (IN_HALVES, "weight", Hopper(Tiling(64, 64), splits=2), {"layout": "first"}),
     ],
 )
 def test_each_form_of_the_kernel(hopper, case, kind, plan, options):
@@ -33,3 +36,14 @@ def test_each_form_of_the_kernel(hopper, case, kind, plan, options):
 @pytest.mark.parametrize("seed", range(2))
 def test_random_geometry(hopper, kind, seed):
     check_path(path, random_case(seed, groups=(1,)), kind, cj.f16, layout=("last", "first odd")[seed])
+
+
+@pytest.mark.parametrize(
+    ("case", "layout"),
+    [
+        (Case((2, 3, 23, 30), 24, (7, 5), stride=(2, 3), padding=(3, 1)), "last"),
+        (Case((3, 1, 90), 8, (10,), stride=5), "first"),
+    ],
+)
+def test_a_stem_folds_its_images_for_the_gradient_of_its_filter(hopper, case, layout):
+    check_path(stems, case, "weight", cj.f16, layout=layout)

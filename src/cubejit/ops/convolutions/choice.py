@@ -6,7 +6,17 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.choosing import Path, candidates, small_numbers
-from cubejit.ops.convolutions import cpu, depthwise, grouped, halo, hopper, multistage, pointwise, portable
+from cubejit.ops.convolutions import (
+    cpu,
+    depthwise,
+    grouped,
+    halo,
+    hopper,
+    multistage,
+    pointwise,
+    portable,
+    stems,
+)
 from cubejit.ops.convolutions.problem import Candidate, Convolution
 
 # The first that can run a problem and suits it is used.
@@ -16,6 +26,7 @@ PATHS: tuple[Path[Convolution], ...] = (
     grouped,
     depthwise,
     halo,
+    stems,
     hopper,
     multistage,
     portable,

@@ -29,7 +29,8 @@ def suits(problem: Convolution) -> bool:
     """If the tiles are well filled, and the taps of a patch are worth sharing."""
     x, w, y = problem.x, problem.w, problem.y
     pixels = min(patch.tiles(problem) * max(128, patch.tiling(problem).pixels) for patch in _every(problem))
-    is_filled = y.size > pixels * min(FILTERS, len(w)) * (0.6 if len(w) <= FILTERS else 0.8)
+    least = 0.5 if _is_strided(problem) else 0.6 if len(w) <= FILTERS else 0.8
+    is_filled = y.size > pixels * min(FILTERS, len(w)) * least
     is_written_well = packing.is_mappable(y) or abs(y.steps[-2]) < abs(y.steps[-1])
     copied = halo_folding.scratch_bytes(problem) if _is_strided(problem) else packing.scratch_bytes(x)
     has_room = copied + packing.copied_bytes(w) <= problem.room

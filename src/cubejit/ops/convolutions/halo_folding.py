@@ -15,11 +15,11 @@ from cubejit.ops.parts.packing import ALIGN
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.registers import div_ceil
 
-_MOST_CHANNELS = 32  # after folding
+_MOST_CHANNELS = 64  # after folding
 
 
 def can_fold(problem: Convolution) -> bool:
-    return max(problem.window.dilation) == 1 and filter_shape(problem)[-1] <= _MOST_CHANNELS
+    return problem.groups == max(problem.window.dilation) == 1 and filter_shape(problem)[-1] <= _MOST_CHANNELS
 
 
 def filter_shape(problem: Convolution) -> tuple[int, ...]:
@@ -35,12 +35,27 @@ def scratch_bytes(problem: Convolution) -> int:
 def folded(problem: Convolution) -> tuple[cj.Array, cj.Array, cj.Array]:
     """The images, with their padding; the filters; and a flag that is set if any of them is not finite."""
     flag = problem.x.device.zeros(1, cj.i32)
-    x, w = (problem.x.device.empty(shape, problem.x.dtype) for shape in _shapes(problem))
-    stride, padding = problem.window.stride, problem.window.padding
-    for source, target, before in (problem.w, w, (0,) * len(stride)), (problem.x, x, padding):
-        vectors = cj.vectorized(target, target.shape[-1])
-        _fold.over(target.shape[:-1])(source, vectors, flag, before, stride, source.shape[-1])
+    x, w = new_arrays(problem)
+    stride = problem.window.stride
+    fold(problem.w, w, stride, (0,) * len(stride), flag)
+    fold(problem.x, x, stride, problem.window.padding, flag)
     return x, w, flag
+
+
+def new_arrays(problem: Convolution) -> list[cj.Array]:
+    """Uninitialised folded images and filters."""
+    return [problem.x.device.empty(shape, problem.x.dtype) for shape in _shapes(problem)]
+
+
+def fold(
+    x: cj.Array,
+    out: cj.Array,
+    stride: tuple[int, ...],
+    padding: tuple[int, ...],
+    flag: cj.Array | None = None,
+) -> None:
+    vectors = cj.vectorized(out, ALIGN // out.dtype.size)
+    _fold.over(out.shape[:-1])(x, vectors, flag, padding, stride, x.shape[-1])
 
 
 def repair(problem: Convolution, flag: cj.Array) -> None:
@@ -60,7 +75,7 @@ def _shapes(problem: Convolution) -> tuple[tuple[int, ...], tuple[int, ...]]:
 def _fold(
     x: cj.Tensor,
     out: cj.Tensor,
-    flag: cj.Tensor,
+    flag: cj.Tensor | None,
     padding: tuple[int, ...],
     stride: cj.Const[tuple[int, ...]],
     channels: cj.Const[int],
@@ -71,8 +86,11 @@ def _fold(
         x.read_checked((image, *(k + d for k, d in zip(corner, phase, strict=True)), channel))
         for *phase, channel in itertools.product(*map(range, stride), range(channels))
     ]
-    out[image, *pixel, 0] = cj.vector(*values, *[0] * (out.vector_size - len(values)))
-    if cj.isnan(sum(cj.f32(value) * 0 for value in values)):
+    lanes = out.vector_size
+    for number in cj.unroll(range(div_ceil(len(values), lanes))):
+        some = values[number * lanes : (number + 1) * lanes]
+        out[image, *pixel, number] = cj.vector(*some, *[0] * (lanes - len(some)))
+    if flag is not None and cj.isnan(sum(cj.f32(value) * 0 for value in values)):
         flag[0] = 1
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cubejit as cj
@@ -19,6 +19,7 @@ _SIZE = 2  # of f16 and bf16
 _BLOCKS = (128, 64, 32)  # the bytes of channels that a box can have
 _CORNER_BITS = {1: 16, 2: 8, 3: 5}  # that the copy engine has for a corner or a tap, by spatial axes
 _LONGEST_STRIDE = 8
+_ENOUGH_SPLITS = 32
 
 
 def can_run(problem: Convolution) -> bool:
@@ -63,16 +64,17 @@ class Hopper(Plan):
             splitting.add_up(parts, problem.y, problem.epilogue)
 
     def _of_weights(self, problem: Convolution, work: Work) -> None:
-        with packing.Copies() as copies:
-            images = _images(problem, copies)
-            y = problem.y if _is_matrix(problem.y) else copies.copied(problem.y)[..., : len(problem.w)]
-        gradients = MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False)
-        if self.parts(work) == 1 and _flattens(problem.w) and problem.w[0].size == work.n:
-            out = problem.w.reshape(*gradients.array.shape[:-2], work.m, work.n)
+        shares, w = _shares(problem), problem.w
+        if len(shares) == self.parts(work) == 1 and _flattens(w) and w[0].size == work.n:
+            gradients, images = _operands_of_weights(problem)
+            out = w.reshape(*gradients.array.shape[:-2], work.m, work.n)
             self.launch(work, gradients, images, out, Epilogue())
             return
-        parts = y.device.empty((self.parts(work), problem.groups, work.m, work.n), cj.f32)
-        self.launch_parts(work, gradients, images, parts if problem.groups > 1 else parts[:, 0])
+        each = self.parts(work)
+        parts = w.device.empty((len(shares) * each, problem.groups, work.m, work.n), cj.f32)
+        for number, share in enumerate(shares):
+            own = parts[number * each : (number + 1) * each]
+            self.launch_parts(work, *_operands_of_weights(share), own if problem.groups > 1 else own[:, 0])
         by_tap = parts.reshape(len(parts), *problem.w.shape[:-1], -1)
         splitting.add_up(by_tap[..., : problem.w.shape[-1]], problem.w, Epilogue())
 
@@ -95,16 +97,16 @@ def _work(problem: Convolution) -> Work:
     x, w, y = problem.x, problem.w, problem.y
     blocks, filters = math.prod(problem.taps) * _blocks(problem), _filters(problem)
     nbytes = x.nbytes + w.nbytes + y.nbytes
-    room, common = problem.room - packing.scratch_bytes(x), (problem.target, x.dtype, problem.groups)
+    common = problem.target, x.dtype, problem.groups
     if problem.of_weights:
-        n = blocks * _block_bytes(problem) // _SIZE
-        room -= 0 if _is_matrix(y) else packing.copied_bytes(y)
-        steps, splits = -(-problem.rows * _SIZE // ROW_BYTES), room // (len(w) * n * cj.f32.size)
-        return Work(*common, filters, n, steps, splits, nbytes, "tma", cj.f32.size, n_unit=64)
+        shares = _shares(problem)
+        steps, splits = -(-shares[0].rows * _SIZE // ROW_BYTES), _most_splits(problem, shares)
+        return Work(*common, filters, _columns(problem), steps, splits, nbytes, "tma", cj.f32.size, n_unit=64)
     # A filter that runs across k needs tiles of whole boxes, or else a copy that turns it.
     w, n_unit = _forwards(w)[0], 16
     if not packing.oriented(w)[1] and filters % 64 == 0 and (filters <= 256 or filters % 128 == 0):
         n_unit = 64
+    room = problem.room - packing.scratch_bytes(x)
     room -= max(packing.scratch_bytes(packing.oriented(w, width)[0]) for width in (n_unit, 64))
     return Work(
         *common,
@@ -119,6 +121,35 @@ def _work(problem: Convolution) -> Work:
         n_unit=n_unit,
         depth_bytes=_block_bytes(problem),
     )
+
+
+def _shares(problem: Convolution) -> list[Convolution]:
+    """A filter's gradient is summed in two halves of the batch if whole copies leave no room to split k."""
+    half = -(-len(problem.x) // 2)
+    whole = _most_splits(problem, [problem])
+    if half == len(problem.x) or whole >= _ENOUGH_SPLITS:
+        return [problem]
+    halves = [replace(problem, x=problem.x[s], y=problem.y[s]) for s in (slice(half), slice(half, None))]
+    return halves if _most_splits(problem, halves) > whole else [problem]
+
+
+def _most_splits(problem: Convolution, shares: list[Convolution]) -> int:
+    copied = max(
+        packing.scratch_bytes(s.x) + packing.copied_bytes(s.y) * (not _is_matrix(s.y)) for s in shares
+    )
+    return (problem.room - copied) // (len(shares) * len(problem.w) * _columns(problem) * cj.f32.size)
+
+
+def _operands_of_weights(problem: Convolution) -> tuple[MatrixOperand, Images]:
+    with packing.Copies() as copies:
+        images = _images(problem, copies)
+        y = problem.y if _is_matrix(problem.y) else copies.copied(problem.y)[..., : len(problem.w)]
+    return MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False), images
+
+
+def _columns(problem: Convolution) -> int:
+    """Of the unfolded images, with the padding of each tap's channels."""
+    return math.prod(problem.taps) * _blocks(problem) * _block_bytes(problem) // _SIZE
 
 
 def _filters(problem: Convolution) -> int:

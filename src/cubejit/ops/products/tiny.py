@@ -31,6 +31,7 @@ def candidates(problem: Problem) -> list[Candidate]:
         blocks = [(4, narrow), (4, wide), (2, wide)]
     depth = fit(k, 8 if dtype.size == 8 else 16, dtype)
     found = dict.fromkeys(Direct(min(rows, m), columns, depth, registers=128) for rows, columns in blocks)
-    if min(m, n, k) > 16 and portable.can_run(problem):  # most of a tile in shared memory would be used
+    uses_a_tile = min(m, n, k) > 16 or (min(m, n, k) > 8 and max(m, n) >= 64)  # or most of it
+    if uses_a_tile and portable.can_run(problem):
         return [portable.candidates(problem)[0], *list(found)[:2]]
     return list(found)
