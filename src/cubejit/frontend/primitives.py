@@ -155,9 +155,9 @@ def narrowed_to_f32(x: Number) -> Any:
     source = x.value.dtype
     if source is f32 or source.size <= 2 or source.is_storage:
         return cast(x, f32)
-    exact = cast(x, f64)
+    exact = cast(x, f64 if current().target.has("f64") else source)
     rounded = cast(exact, f32)
-    back = cast(rounded, f64)
+    back = cast(rounded, exact.dtype)
     bits = apply(ops.BITCAST, rounded, dtype=u32)
     toward_zero = bits - cast(abs(back) > abs(exact), u32)
     return apply(ops.BITCAST, toward_zero | cast(back != exact, u32), dtype=f32)

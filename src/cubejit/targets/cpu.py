@@ -15,6 +15,6 @@ def cpu_target(threads: int, vector_bytes: int, vector_registers: int, converts_
         plane_dim=32,
         vector_bytes=vector_bytes,
         vector_registers=vector_registers,
-        features=frozenset({"progress"}),
+        features=frozenset({"progress", "f64", "atomic64", "fence"}),
         native=frozenset({"plane_reduce", "plane_scan", *(["cast.f16"] if converts_f16 else [])}),
     )

@@ -36,7 +36,7 @@ _NATIVE_SINCE = {
 }
 
 _FEATURES_SINCE = {
-    70: ("progress", "ptx", "named_barrier"),
+    70: ("progress", "f64", "atomic64", "fence", "ptx", "named_barrier"),
     75: ("ldmatrix",),
     80: ("barrier", "mma", "mma.f16", "mma.bf16", "mma.tf32", "mma.f64", "mma.i8", "mma.u8"),
     89: ("mma.e4m3", "mma.e5m2"),
