@@ -66,7 +66,10 @@ def devices() -> None:
             else:
                 target = found.target
                 limits = f"{target.processors} processors, {target.shared_bytes >> 10} KiB shared per cube"
-                table.add_row(name, target.name, Text(f"ready: {limits}", style="green"))
+                status = Text(f"ready: {limits}", style="green")
+                status.append(f"\n{target.max_cube_units} units per cube, {target.plane_dim} per plane")
+                status.append(f"\n{', '.join(sorted(target.features))}", style="dim")
+                table.add_row(name, target.name, status)
     Console().print(table)
 
 

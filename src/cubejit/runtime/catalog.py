@@ -57,8 +57,9 @@ def best_device() -> Device:
 
 
 def last_gpu() -> Device | None:
-    """Of the GPUs that this process has used, the one opened last."""
-    return next((found for found in reversed(_opened.values()) if not isinstance(found, HostDevice)), None)
+    """Of the GPUs that this process has used and that other libraries can work on, the one opened last."""
+    gpus = (found for name, found in reversed(_opened.items()) if name != "wgpu")
+    return next((found for found in gpus if not isinstance(found, HostDevice)), None)
 
 
 @functools.cache
