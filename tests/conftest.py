@@ -70,7 +70,7 @@ def as_current(name, runner, monkeypatch):
         current.sync()
 
 
-@pytest.fixture(params=["cpu", "sim", "cuda", *["wgpu"] * ("WGPU_TESTS" in os.environ)])
+@pytest.fixture(params=["cpu", "sim", "cuda", "wgpu"])
 def device(request, monkeypatch):
     """Each device in turn, made the current one. Without a GPU, the values of "cuda" come from the CPU."""
     yield from as_current(request.param, "cpu", monkeypatch)
@@ -153,9 +153,5 @@ def pytest_runtest_call(item):
 
 
 def pytest_runtest_setup(item):
-    if any(value == "wgpu" for value in item.callspec.id.split("-")) if hasattr(item, "callspec") else False:
-        if "WGPU_TESTS" not in os.environ:
-            pytest.skip("not yet")
-        open_device("wgpu", None)
     if item.get_closest_marker("gpu") and missing_gpu():
         pytest.skip(missing_gpu())

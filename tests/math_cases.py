@@ -23,6 +23,24 @@ def evaluate(function, *operands, dtype=None):
     return out
 
 
+def flushes(dtype):
+    """Whether the current device's arithmetic takes subnormal numbers for 0, as WebGPU's may."""
+    target = cj.device().target
+    return target.name == "wgpu" and not target.has(f"subnormals.f{max(8 * np.dtype(dtype).itemsize, 32)}")
+
+
+def kept(x):
+    """Where the device flushes, 1 replaces the operands that would lead it through subnormal numbers."""
+    least = np.finfo(x.dtype).smallest_normal * 2.0**30 if x.itemsize > 2 and flushes(x.dtype) else 0
+    return np.where((np.abs(x) < least) & (x != 0), np.ones_like(x), x)
+
+
+def as_flushed(got, exact):
+    """`exact`, but `got` where the device may flush the result and has given a number as small."""
+    least = 2.0 ** (-1022 if got.dtype == np.float64 else -126) if flushes(got.dtype) else 0
+    return np.where((np.abs(exact) < least) & (np.abs(got) <= least), got, exact)
+
+
 def erf(x):
     """By its series of positive terms, in the precision of x, since NumPy has no erf."""
     x = np.clip(x, -6.5, 6.5)
@@ -105,7 +123,7 @@ class Case:
             drawn = self.sample(np.random.default_rng(seed), dtype, count)
             special = np.array(list(itertools.product(special_values(dtype), repeat=len(drawn)))).T
             # C leaves open what a signalling NaN does, and multiplying makes them quiet.
-            return [np.concatenate(both) * 1 for both in zip(drawn, special, strict=True)]
+            return [kept(np.concatenate(both) * 1) for both in zip(drawn, special, strict=True)]
 
     def exact(self, *operands):
         wide = np.longdouble if operands[0].dtype == np.float64 else np.float64
@@ -148,7 +166,7 @@ CASES = {
 
 def ulp_errors(got, exact):
     """Each error in units of the exact result's last place; infinite for a wrong NaN or sign."""
-    info = np.finfo(got.dtype)
+    info, exact = np.finfo(got.dtype), as_flushed(got, exact)
     with np.errstate(all="ignore"):
         # Infinity counts as the number after the greatest.
         beyond = np.ldexp(exact.dtype.type(1), info.maxexp)

@@ -6,7 +6,7 @@ import operator
 import ml_dtypes
 import numpy as np
 import pytest
-from math_cases import CASES, elementwise, erf, evaluate, ulp_errors
+from math_cases import CASES, as_flushed, elementwise, erf, evaluate, flushes, ulp_errors
 
 import cubejit as cj
 
@@ -61,7 +61,7 @@ def test_bounded_functions_stay_within_one(device, name, dtype):
 @both_floats
 def test_powers_of_two_are_exact(device, dtype):
     info = np.finfo(dtype)
-    exponents = np.arange(info.minexp - info.nmant, info.maxexp)
+    exponents = np.arange(info.minexp - info.nmant * (not flushes(dtype)), info.maxexp)
     powers = np.ldexp(dtype(1), exponents)
     np.testing.assert_array_equal(evaluate(cj.exp2, exponents.astype(dtype)), powers)
     np.testing.assert_array_equal(evaluate(cj.log2, powers), exponents)
@@ -83,7 +83,9 @@ def test_half_floats_keep_their_type(device, name, dtype):
         got = evaluate(getattr(cj, name), *operands, dtype=np.float32)
         np.testing.assert_array_equal(got, got.astype(dtype).astype(np.float32))
     info = ml_dtypes.finfo(dtype)
-    np.testing.assert_allclose(got, expected, rtol=float(info.eps), atol=float(info.smallest_subnormal))
+    np.testing.assert_allclose(
+        got, as_flushed(got, expected), rtol=float(info.eps), atol=float(info.smallest_subnormal)
+    )
 
 
 def test_lanes_of_a_vector_take_their_own_paths(device):

@@ -93,7 +93,7 @@ def in_stages(out, length: cj.Const[int], frees: cj.Const[bool]):
 
 def test_freed_memory_is_reused(device):
     out, i = np.zeros(64, np.int32), np.arange(64)
-    in_stages[1, 64](out, 200_000 // 4, True)
+    in_stages[1, 64](out, device.target.shared_bytes // 5, True)
     np.testing.assert_array_equal(out, (63 - i) * 1008 + 7)
 
 

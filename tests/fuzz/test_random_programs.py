@@ -1,5 +1,6 @@
 import pytest
 from fuzz import trials
+from math_cases import flushes
 
 import cubejit as cj
 from cubejit.backends.sim import Simulator
@@ -18,6 +19,8 @@ def test_the_trace_and_the_passes_agree_with_plain_python():
 
 
 def test_each_device_agrees_with_plain_python(device):
+    if flushes(cj.f32):
+        pytest.skip("the programs meet subnormal numbers, which this adapter flushes")
     assert_agree(range(40, 48), {"sim": cj.device("sim"), device.name: device})
 
 
