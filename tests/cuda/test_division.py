@@ -42,17 +42,18 @@ def test_is_correctly_rounded(features):
 
 def quotients_match(divide_rows):
     bits = np.random.default_rng(1).integers(0, 2**32, (2, 11, 1 << 14), np.uint32)
-    bits[..., 1000:] = bits[..., 1000:] & 0x9FFFFFFF | 0x30000000  # most are of moderate size
+    exponent = np.uint32(0x7F800000)  # shared by most columns, so that whole groups lie near each limit
+    bits[..., 1000:] = bits[..., 1000:] & ~exponent | bits[:, :1, 1000:] & exponent
     a, b = bits.view(np.float32)
     divide_rows(a, b, out := np.empty_like(a))
     with np.errstate(all="ignore"):
-        np.testing.assert_array_equal(out, (a / b + np.float32(0.5)) / b)
+        np.testing.assert_array_equal(out, [*(a / b)[:8], *((a / b + np.float32(0.5)) / b)[8:]])
 
 
 @cj.func
 def divide_column(a, b, out):
     i = cj.ABSOLUTE_POS
-    out[:, i] = [(a[k, i] / b[k, i] + 0.5) / b[k, i] for k in range(11)]
+    out[:, i] = [a[k, i] / b[k, i] if k < 8 else (a[k, i] / b[k, i] + 0.5) / b[k, i] for k in range(11)]
 
 
 def test_grouped_divisions_are_correctly_rounded():

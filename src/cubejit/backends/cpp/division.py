@@ -12,7 +12,8 @@ from cubejit.passes.rewriting import number_of, rewrite
 from cubejit.targets import Target
 
 _LIFT = 2.0**64  # brings the residual of a tiny quotient into the normal range
-_TAME = 2.0**60  # between this and its inverse, no step of a division overflows or underflows
+_TAME = 2.0**125  # a quotient and a reciprocal between this and its inverse are normal numbers
+_LEAST_DIVIDEND = 2.0**-100  # from here on, the residual is exact
 _GROUP = 8
 
 
@@ -98,23 +99,24 @@ def group_divisions(region: Region) -> None:
 
 def _as_one(divisions: list[Op]) -> list[Op]:
     out = Builder(Region(), divisions[0].line)
-    one, least, greatest = (out.const(number, f32) for number in (1, 1 / _TAME, _TAME))
+    one, small, least, greatest = (out.const(x, f32) for x in (1, _LEAST_DIVIDEND, 1 / _TAME, _TAME))
     quick: list[Value] = []
-    wild: list[Value] = []
+    tame: list[Value] = []
     for a, b in (op.args for op in divisions):
         guess, negated = out.apply(ops.RECIPROCAL, b), out.apply(ops.NEG, b)
         inverse = out.apply(ops.FMA, guess, out.apply(ops.FMA, negated, guess, one), guess)
         quotient = out.apply(ops.MUL, a, inverse)
         quick.append(out.apply(ops.FMA, inverse, out.apply(ops.FMA, negated, quotient, a), quotient))
-        for size in (out.apply(ops.ABS, a), out.apply(ops.ABS, b)):
-            wild += out.apply(ops.LT, size, least), out.apply(ops.LT, greatest, size)
+        dividend, divisor, size = (out.apply(ops.ABS, value) for value in (a, b, quotient))
+        bounds = (small, dividend), (divisor, greatest), (least, size), (size, greatest)
+        tame += (out.apply(ops.LT, *pair) for pair in bounds)
     choice = out.op(
-        ops.IF, functools.reduce(functools.partial(out.apply, ops.OR), wild), regions=[Region(), Region()]
+        ops.IF, functools.reduce(functools.partial(out.apply, ops.AND), tame), regions=[Region(), Region()]
     )
     with out.inside(choice.regions[0]):
-        out.op(ops.YIELD, *(out.apply(ops.DIV, *op.args) for op in divisions))
-    with out.inside(choice.regions[1]):
         out.op(ops.YIELD, *quick)
+    with out.inside(choice.regions[1]):
+        out.op(ops.YIELD, *(out.apply(ops.DIV, *op.args) for op in divisions))
     choice.results = [op.result for op in divisions]
     for result in choice.results:
         result.op = choice
