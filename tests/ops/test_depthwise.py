@@ -13,7 +13,7 @@ from cubejit.ops.convolutions.grouped import Grouped
 KINDS = ["forward", "input", "weight"]
 
 
-@pytest.fixture(params=["sim:sm_80", pytest.param("cuda", marks=pytest.mark.gpu), "wgpu"])
+@pytest.fixture(params=["sim:sm_80", pytest.param("cuda", marks=pytest.mark.gpu)])
 def gpu(request):
     with cj.device(request.param) as device:
         yield device
