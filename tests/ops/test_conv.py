@@ -7,6 +7,8 @@ from convolutions import FUNCTIONS, Case, check, forced, images
 
 import cubejit as cj
 from cubejit.ops.convolutions import pointwise
+from cubejit.ops.convolutions.depthwise import Depthwise
+from cubejit.ops.convolutions.grouped import Grouped
 
 F = torch.nn.functional
 
@@ -109,6 +111,18 @@ def test_empty_sums_and_empty_results(device):
     np.testing.assert_array_equal(result, np.broadcast_to(bias[:, None] ** 2, (2, 4, 2)))
 
 
+@pytest.mark.parametrize(("way", "count"), [(Depthwise(2, 2), 9), (Grouped(2, 2, planes=1), 1)], ids=str)
+def test_infinities_spoil_only_the_gradients_of_taps_that_meet_them(hopper, way, count):
+    case = Case((count, 16, 8, 7), 16, (3, 3), (2, 1), groups=4)
+    x, y = images(case.input, cj.f16), images((count, 16, 3, 5), cj.f16, seed=1)
+    x[0, 0, 0, 0], x[0, 5, 7, 6], x[0, 14, 0, 6] = np.nan, np.nan, np.inf  # no window reaches row 7
+    wide_x, wide_y = (torch.tensor(each.astype(np.float64)) for each in (x, y))
+    expected = torch.nn.grad.conv2d_weight(wide_x, case.weight, wide_y, **case.options).numpy()
+    assert (~np.isfinite(expected)).sum() == 8
+    found = forced("conv_grad_weight", way.run)(x, case.weight, y, **case.options)
+    np.testing.assert_allclose(found, expected, 2**-7)
+
+
 def test_pixels_that_no_tap_reaches_get_the_bias_and_the_epilogue():
     check(Case((1, 2, 9, 2000), 3, (2, 1), (3, 1000)), "transpose", bias=True, epilogue=lambda v: v * v - 1)
 
@@ -159,6 +173,8 @@ X, W, Y = (np.ones(shape, np.float32) for shape in ((2, 4, 6, 5), (6, 4, 3, 3), 
         (lambda: cj.ops.conv(X, W, dilation=3), ValueError, r"spans \(7, 7\), more than images of \(6, 5\)"),
         (lambda: cj.ops.conv(X, W, groups=2), ValueError, r"\(2, 4, 6, 5\).*groups=2 needs \(\[images,\] 8,"),
         (lambda: cj.ops.conv(X, W, groups=4), ValueError, r"4 groups do not divide.*\(6, 4, 3, 3\)"),
+        (lambda: cj.ops.conv(X, W, groups=0), ValueError, "groups is 0, but must be at least 1"),
+        (lambda: cj.ops.conv(X, W, groups=(1, 1)), TypeError, r"groups is \(1, 1\), not one integer"),
         (lambda: cj.ops.conv(X[0, 0], W), ValueError, r"input has the shape \(6, 5\)"),
         (lambda: cj.ops.conv(X, W[0, 0]), ValueError, r"weight has the shape \(3, 3\)"),
         (lambda: cj.ops.conv(X, W, stride=0), ValueError, "stride is 0, but must be at least 1"),

@@ -42,7 +42,9 @@ class Geometry:
         self.name, self._weight, self.taps = name, weight, weight[2:]
         if not 1 <= len(self.taps) <= 3 or 0 in self.taps:
             self.refuse(f"weight has the shape {weight}, but needs two axes of channels and 1 to 3 of taps")
-        (self.groups,) = shape_of(name, "groups", [groups], 1)
+        if isinstance(groups, tuple | list):
+            raise ArgumentTypeError(f"{name}: groups is {groups!r}, not one integer")
+        (self.groups,) = shape_of(name, "groups", groups, 1)
         if weight[0] % self.groups:
             self.refuse(f"{groups} groups do not divide the first axis of a weight of shape {weight}")
         stride, dilation = self._per_axis("stride", stride, 1), self._per_axis("dilation", dilation, 1)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import cubejit as cj
 from cubejit.ops.convolutions.problem import Convolution, Window
 from cubejit.ops.parts import splitting
-from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.packing import ALIGN
+from cubejit.ops.parts.scheduler import unravel
 
 DEPTH, ROWS, COLUMNS, CHANNELS = 1, 2, 3, 4  # the axes after the images
 _REGISTER_FILE = 1 << 16
@@ -191,5 +191,38 @@ def in_parts(problem: Convolution, wanted: int, launch: Callable[[cj.Array, int]
     count = max(1, min(wanted, room))
     parts = w.device.empty((count, *w.shape), problem.sum_type) if count > 1 else w[None]
     launch(parts.transpose(1, 2, 3, 4, 5, 0), count)
-    if count > 1:
-        splitting.add_up(parts, w, Epilogue())
+    padding = tuple(map(cj.i32, problem.window.padding))
+    group = len(w) // problem.groups, w.shape[-1]
+    splitting.add_up(parts, w, _Recount(problem.x, problem.y, Axis.of(problem), padding, *group))
+
+
+@cj.struct(frozen=True)
+class _Recount:
+    """An epilogue that sums an element of the filter's gradient again, from its definition, if it is NaN.
+
+    Tiles overhang y and have zeros there, which spread an infinity or a NaN in x to taps that never meet it.
+    """
+
+    x: Any
+    y: Any
+    axes: cj.Const[tuple[Axis, ...]]
+    padding: tuple[Any, ...]
+    filters: int  # of a group
+    channels: int
+
+    def __call__(self, total: Any, position: tuple[Any, ...]) -> Any:
+        if cj.isnan(total):
+            filter, *tap, channel = position
+            channel += filter // self.filters * self.channels
+            dtype = cj.f64 if total.dtype is cj.f64 else cj.f32
+            exact = dtype(0)
+            for row in range(math.prod(self.y.shape[:-1])):
+                image, *pixel = unravel(row, self.y.shape[:-1])
+                axes = zip(pixel, tap, self.axes, self.padding, strict=True)
+                source = [p * axis.stride + t * axis.dilation - before for p, t, axis, before in axes]
+                value = dtype(self.x.read_checked((image, *source, channel)))
+                exact += value * dtype(self.y[image, *pixel, filter])
+                if cj.isnan(exact):
+                    break
+            total = cj.cast(exact, total.dtype)
+        return total

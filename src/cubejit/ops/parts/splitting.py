@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.packing import padded_length
 from cubejit.ops.parts.scheduler import unravel
 
@@ -22,7 +21,7 @@ def new_parts(out: cj.Array, splits: int, dtype: cj.DType) -> cj.Array:
     return out.device.empty((splits, *outer, padded_length(length, dtype)), dtype)[..., :length]
 
 
-def add_up(parts: cj.Array, out: cj.Array, epilogue: Epilogue) -> None:
+def add_up(parts: cj.Array, out: cj.Array, epilogue: Any) -> None:
     """out = epilogue(parts.sum(0)), in an order that is the same on every run."""
     helpers = 1  # units that share an element, while there are too few elements to fill the device
     while (
@@ -34,7 +33,7 @@ def add_up(parts: cj.Array, out: cj.Array, epilogue: Epilogue) -> None:
 
 
 @cj.kernel(checked=False)
-def _add_up(parts: cj.Tensor, out: cj.Tensor, epilogue: Epilogue) -> None:
+def _add_up(parts: cj.Tensor, out: cj.Tensor, epilogue: Any) -> None:
     inside = math.prod(out.shape) > cj.ABSOLUTE_POS_X
     position = unravel(cj.ABSOLUTE_POS_X, out.shape)
     total: Any = parts.dtype(0)
