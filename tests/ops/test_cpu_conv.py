@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from convolutions import Case, check_path, random_case
+from convolutions import Case, check_path, forced, images, random_case
 
 import cubejit as cj
-from cubejit.ops.convolutions import cpu
+from cubejit.ops.convolutions import choice, cpu
 
 KINDS = ["forward", "input", "weight"]
 LAYOUTS = ["last", "first", "last odd", "first stepped", "first reversed"]
@@ -32,3 +32,10 @@ def test_random_depthwise_geometries(seed):
 @pytest.mark.parametrize("layout", ["last", "first"])
 def test_several_blocks_along_each_axis(kind, layout):
     check_path(cpu, Case((3, 70, 21, 20), 70, (3, 3), padding=1), kind, layout=layout)
+
+
+def test_a_wide_padding_is_never_stored():
+    x, w = images((1, 2, 4, 5), np.float32), images((3, 2, 3, 3), np.float32)
+    conv = forced("conv", lambda problem: choice._candidates(problem)[0].run(problem))
+    only_centres = np.einsum("nchw,kc->nkhw", x, w[:, :, 1, 1])
+    np.testing.assert_array_equal(conv(x, w, padding=2**20, dilation=2**20), only_centres)

@@ -11,7 +11,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.convolutions import cpu_depthwise
-from cubejit.ops.convolutions.problem import Candidate, Convolution
+from cubejit.ops.convolutions.problem import Candidate, Convolution, by_group
 from cubejit.ops.parts import splitting
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
@@ -20,6 +20,7 @@ from cubejit.ops.products.cpu_kernels import BLOCK_DEPTH_BYTES, TILE_ROWS, add_p
 from cubejit.ops.products.registers import div_ceil
 
 _BLOCK_ROWS = 96 * TILE_ROWS
+_SMALL_COPY = 64 << 20  # bytes
 
 
 def can_run(problem: Convolution) -> bool:
@@ -27,7 +28,9 @@ def can_run(problem: Convolution) -> bool:
 
 
 def suits(problem: Convolution) -> bool:
-    return True
+    """Unless a wide padding would make the copy far larger than the arrays."""
+    most = max(_SMALL_COPY, 4 * (problem.x.nbytes + problem.w.nbytes + problem.y.nbytes))
+    return cpu_depthwise.suits(problem) or math.prod(_padded_shape(problem)) * problem.sum_type.size <= most
 
 
 def candidates(problem: Convolution) -> list[Candidate]:
@@ -84,7 +87,7 @@ class Tiled:
         pixels = _Places(
             y.shape[:-1], (image, *(step * by for step, by in zip(spatial, window.stride, strict=True)))
         )
-        by_tap, by_pixel = (_by_group(x, problem.groups) for x in (w.transpose(*order, 0), y))
+        by_tap, by_pixel = (by_group(x, problem.groups) for x in (w.transpose(*order, 0), y))
         rows, summed = (taps, pixels) if problem.of_weights else (pixels, taps)
         out, factors = (
             (by_tap, _stretches(by_pixel)) if problem.of_weights else (by_pixel, _stretches(by_tap))
@@ -128,11 +131,6 @@ def _in_memory_order(x: cj.Array, axes: Sequence[int]) -> list[int]:
     return sorted(axes, key=lambda axis: -abs(x.steps[axis]) if x.shape[axis] > 1 else -math.inf)
 
 
-def _by_group(x: cj.Array, groups: int) -> cj.Array:
-    """(*axes, filters) as (groups, *axes, filters in each)."""
-    return x.reshape(*x.shape[:-1], groups, -1).transpose(x.ndim - 1, *range(x.ndim - 1), x.ndim)
-
-
 def _stretches(x: cj.Array) -> cj.Array:
     """(groups, *axes, columns) with the axes as two. It is a copy if the strides allow no such view."""
     groups, outer, *_, columns = x.shape
@@ -146,16 +144,17 @@ def _stretches(x: cj.Array) -> cj.Array:
     return _stretches(copy)
 
 
-def _padded(problem: Convolution) -> cj.Array:
-    """All that the filter meets, in the type of the sums and with the axes in the order that they have."""
+def _padded_shape(problem: Convolution) -> tuple[int, ...]:
     x, window = problem.x, problem.window
     spatial = zip(problem.y.shape[1:-1], window.stride, problem.taps, window.dilation, strict=True)
     sizes = ((pixels - 1) * stride + (taps - 1) * dilation + 1 for pixels, stride, taps, dilation in spatial)
-    shape, shift, order = (
-        (len(x), *sizes, x.shape[-1]),
-        (0, *window.padding, 0),
-        _in_memory_order(x, range(x.ndim)),
-    )
+    return len(x), *sizes, x.shape[-1]
+
+
+def _padded(problem: Convolution) -> cj.Array:
+    """All that the filter meets, in the type of the sums and with the axes in the order that they have."""
+    x, shape, shift = problem.x, _padded_shape(problem), (0, *problem.window.padding, 0)
+    order = _in_memory_order(x, range(x.ndim))
     copy = x.device.empty([shape[axis] for axis in order], problem.sum_type)
     _copy_shifted.over(copy.shape)(x.transpose(*order), copy, tuple(shift[axis] for axis in order))
     return copy.transpose(*map(order.index, range(x.ndim)))

@@ -7,7 +7,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.convolutions.hopper_operands import Filters, Images, Taps
-from cubejit.ops.convolutions.problem import Convolution
+from cubejit.ops.convolutions.problem import Convolution, by_group
 from cubejit.ops.parts import packing, splitting
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.loaders import ROW_BYTES
@@ -199,9 +199,7 @@ def _is_matrix(y: cj.Array) -> bool:
 
 
 def _by_group(y: cj.Array, groups: int) -> cj.Array:
-    if groups == 1:
-        return y
-    return y.reshape(*y.shape[:-1], groups, -1).transpose(y.ndim - 1, *range(y.ndim - 1), y.ndim)
+    return y if groups == 1 else by_group(y, groups)
 
 
 def _as_written(problem: Convolution) -> tuple[cj.Array, int]:

@@ -10,7 +10,7 @@ import cubejit as cj
 from cubejit.ops.arrays import assign, reshaped
 from cubejit.ops.convolutions import portable
 from cubejit.ops.convolutions.portable_matrices import as_folded, by_filter
-from cubejit.ops.convolutions.problem import Candidate, Convolution
+from cubejit.ops.convolutions.problem import Candidate, Convolution, by_group
 from cubejit.ops.parts import packing
 from cubejit.ops.products import multistage
 from cubejit.ops.products.multistage_kernel import MatrixOperand
@@ -67,8 +67,8 @@ class Implicit:
         else:
             plain = reshaped(w, (groups, len(w) // groups, w[0].size))
         padded = replace(problem, w=w)
-        images = x.reshape(*x.shape[:-1], groups, channels).transpose(x.ndim - 1, *range(x.ndim - 1), x.ndim)
-        unfolded = _Unfolded(cj.vectorized(images, _lanes(problem)), padded.layout, problem.of_weights)
+        images = cj.vectorized(by_group(x, groups), _lanes(problem))
+        unfolded = _Unfolded(images, padded.layout, problem.of_weights)
         product, order = _product(padded), 1 if _are_filters_rows(problem) else -1
         pixel_axes = product.out.ndim - 2
         as_result = partial(as_folded, (1, pixel_axes) if order == 1 else (pixel_axes, 1))

@@ -70,3 +70,8 @@ class Convolution:
 
 
 Candidate = Way[Convolution]
+
+
+def by_group(x: cj.Array, groups: int) -> cj.Array:
+    """(*axes, channels) as (groups, *axes, channels in each)."""
+    return x.reshape(*x.shape[:-1], groups, -1).transpose(x.ndim - 1, *range(x.ndim - 1), x.ndim)
