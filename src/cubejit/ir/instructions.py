@@ -118,7 +118,7 @@ SET_MAX_REGISTERS = Instruction("set_max_registers", "wgmma", group="warpgroup")
 WAIT_FOR_PREVIOUS = Instruction("wait_for_previous", "dependent_launch")  # griddepcontrol.wait
 ALLOW_NEXT = Instruction("allow_next", "dependent_launch")  # griddepcontrol.launch_dependents
 
-# ldmatrix and stmatrix, on 1, 2 or 4 matrices, each a u32 to a lane; option: transpose. The offsets are final.
+# ldmatrix and stmatrix, on 1, 2 or 4 matrices, each a u32 to a lane; option: transpose. Offsets are final.
 LOAD_MATRIX = Instruction("load_matrix", "ldmatrix", "r", group="plane")  # -> (*words)
 STORE_MATRIX = Instruction("store_matrix", "stmatrix", "w", group="plane")  # (*words)
 # mma.sync.m16n8: (4 of a, 2 of b, 4 of c) -> 4 of d; options: a, b (their types). Operands are u32 or f64.
