@@ -135,8 +135,10 @@ def test_the_limits_of_buffers_and_bindings_are_named(webgpu):
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(webgpu.gpu.limits, "max-storage-buffer-binding-size", 1024)
         x.over(100)(large[3001:2801:-2], 7)
-        with pytest.raises(cj.LaunchError, match=r"argument x spans 1,600 bytes.* at most 1,024"):
+        with pytest.raises(cj.LaunchError, match=r"argument x spans 1,588 bytes.* at most 1,024"):
             x.over(100)(large[399::-4], 1)
+        with pytest.raises(cj.LaunchError, match="spans 1,024 bytes, which take 1,040 once aligned"):
+            x.over(100)(large[1:257], 1)
     np.testing.assert_array_equal(np.flatnonzero(large.numpy() == 7), range(2803, 3002, 2))
 
 
@@ -169,6 +171,17 @@ def test_no_loop_ends_early_in_silence(webgpu):
     else:
         with complaint(cj.KernelError, "ended this one early", at="for k in range(turns)"):
             run(30_000)
+
+
+def test_a_quotient_with_a_constant_zero_is_that_with_any_zero(webgpu):
+    @cj.kernel
+    def divide(x, out):
+        i = cj.ABSOLUTE_POS
+        out[i] = x[i] / 0.0, x[i] / -0.0, 0.0 / x[i]
+
+    x, out = np.float32([3, -3, 0]), np.zeros((3, 3), np.float32)
+    divide.over(3)(x, out)
+    np.testing.assert_array_equal(out, [[np.inf, -np.inf, 0], [-np.inf, np.inf, 0], [np.nan] * 3])
 
 
 def test_a_failure_arrives_without_waiting_for_it(webgpu):

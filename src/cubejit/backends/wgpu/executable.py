@@ -159,9 +159,11 @@ class WgpuExecutable(Executable):
         alignment = max(self._device.gpu.limits["min-storage-buffer-offset-alignment"], 16)
         start, end = min(ends) & -alignment, max(ends) + 15 & -16
         if end - start > self._largest:
+            names = " with ".join(buffer.name for buffer in buffers)
             raise LaunchError(
-                f"argument {buffers[0].name} spans {end - start:,} bytes, but a kernel on this WebGPU "
-                f"adapter can bind at most {self._largest:,}; launch it on slices"
+                f"argument {names} spans {max(ends) - min(ends):,} bytes, which take {end - start:,} once "
+                f"aligned, but a kernel on this WebGPU adapter can bind at most {self._largest:,}; "
+                "launch it on slices"
             )
         return start, end - start
 

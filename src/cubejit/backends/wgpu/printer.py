@@ -14,7 +14,7 @@ from cubejit.backends.wgpu.lowering.records import REPORT
 from cubejit.backends.wgpu.lowering.variables import Variable
 from cubejit.ir import Buffer, DType, Op, Opcode, Region, Value, dtypes, ops
 from cubejit.ir.dtypes import bool_, f32, f64, i32, i64, u32, u64
-from cubejit.passes.rewriting import ACCESSES, number_of, producer
+from cubejit.passes.rewriting import ACCESSES, constant_of, number_of, producer
 
 # {T} is the result's type, {U} the unsigned integer of its size, and {W} the size of a plane.
 _TEMPLATES: dict[Opcode, str] = {
@@ -76,11 +76,16 @@ def _literal(number: Any, dtype: DType) -> str:
     if dtype is bool_:
         return "true" if number else "false"
     if dtype.is_float and not math.isfinite(number):  # WGSL refuses these wherever it can see them
-        word = dtypes.unsigned(dtype)
-        return f"bitcast<{dtype}>({_literal(number.view(word.dtype), word)} ^ {word}(words[0].x))"
+        return _hidden(number, dtype)
     if dtype.kind == "int" and number == dtype.limits[0]:
         return f"{number + 1}{_SUFFIXES[dtype]} - 1"
     return f"{float(number)!r}{_SUFFIXES[dtype]}" if dtype.is_float else f"{number}{_SUFFIXES[dtype]}"
+
+
+def _hidden(number: Any, dtype: DType) -> str:
+    """A float whose value no compiler can see."""
+    word = dtypes.unsigned(dtype)
+    return f"bitcast<{dtype}>({_literal(number.view(word.dtype), word)} ^ {word}(words[0].x))"
 
 
 def _array(variable: Variable) -> str:
@@ -183,6 +188,11 @@ class _Printer:
             # naga extends by the result's sign. Mesa 22 and NVIDIA 580 miscompile extensions that they see.
             wide = i64 if op.args[0].dtype is i32 else u64
             args = [f"{wide}({args[0]}) ^ {wide}(words[0].x)"]
+        if code is ops.DIV:  # where Mesa sees a 0 on either side, it makes the quotient 0
+            args = [
+                _hidden(constant_of(arg), arg.dtype) if number_of(arg) == 0 else name
+                for arg, name in zip(op.args, args, strict=True)
+            ]
         template = "!{0}" if code is ops.NOT and result.dtype is bool_ else _TEMPLATES[code]
         word, width = dtypes.unsigned(result.dtype), self.shader.target.plane_dim
         return template.format(*args, T=_type(result.dtype), U=word, W=width, attr=op.attr)
