@@ -1,11 +1,11 @@
 """The Hopper path of the convolutions. The simulator also finds any race in it."""
 
 import pytest
-from convolutions import Case, check, check_path, random_case
+from convolutions import Case, check, check_path, forced, images, random_case
 
 import cubejit as cj
+from cubejit.ops.convolutions import choice, stems
 from cubejit.ops.convolutions import hopper as path
-from cubejit.ops.convolutions import stems
 from cubejit.ops.convolutions.hopper import Hopper
 from cubejit.ops.parts.warpgroups import Tiling
 
@@ -47,3 +47,18 @@ def test_random_geometry(hopper, kind, seed):
 )
 def test_a_stem_folds_its_images_for_the_gradient_of_its_filter(hopper, case, layout):
     check_path(stems, case, "weight", cj.f16, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("shape", "weight", "stride"), [((2, 3, 64, 64), (32, 3, 7, 7), 2), ((2, 32, 64, 64), (32, 32, 3, 3), 1)]
+)
+def test_all_the_scratch_of_a_call_fits_beside_its_arrays(monkeypatch, shape, weight, stride):
+    """A replayed call holds all that it allocates, in planning too, until its end."""
+    x, y = images(shape, cj.f16, "first"), images((2, 32, 64 // stride, 64 // stride), cj.f16, "first")
+    gradient = forced("conv_grad_weight", lambda problem: choice._candidates(problem)[0].run(problem))
+    with cj.device("sim") as device:
+        made, empty = [], device.empty
+        monkeypatch.setattr(cj.Launch, "__call__", lambda *args: None)
+        monkeypatch.setattr(device, "empty", lambda *args: made.append(empty(*args)) or made[-1])
+        w = gradient(x, weight, y, stride, weight[-1] // 2)
+    assert 0 < sum(each.nbytes for each in made) <= x.nbytes + w.nbytes + y.nbytes

@@ -7,6 +7,7 @@ NaN, so if the images hold one, `repair` computes the result again without them.
 
 import itertools
 import math
+from dataclasses import replace
 
 import cubejit as cj
 from cubejit.ops.convolutions.problem import Convolution, Window
@@ -40,6 +41,17 @@ def folded(problem: Convolution) -> tuple[cj.Array, cj.Array, cj.Array]:
     fold(problem.w, w, stride, (0,) * len(stride), flag)
     fold(problem.x, x, stride, problem.window.padding, flag)
     return x, w, flag
+
+
+def stand_ins(problem: Convolution) -> list[cj.Array]:
+    """Laid out as `new_arrays`, for planning. They take no memory, and must not reach a kernel."""
+    x = problem.x
+
+    def dense(shape: tuple[int, ...]) -> cj.Array:
+        strides = tuple(math.prod(shape[axis + 1 :]) * x.dtype.size for axis in range(len(shape)))
+        return replace(x, address=x.address - x.address % ALIGN, shape=shape, strides=strides)
+
+    return list(map(dense, _shapes(problem)))
 
 
 def new_arrays(problem: Convolution) -> list[cj.Array]:

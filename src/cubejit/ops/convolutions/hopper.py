@@ -64,9 +64,9 @@ class Hopper(Plan):
             splitting.add_up(parts, problem.y, problem.epilogue)
 
     def _of_weights(self, problem: Convolution, work: Work) -> None:
-        shares, w = _shares(problem), problem.w
+        shares, w, copies = _shares(problem), problem.w, packing.Copies()
         if len(shares) == self.parts(work) == 1 and _flattens(w) and w[0].size == work.n:
-            gradients, images = _operands_of_weights(problem)
+            gradients, images = _operands_of_weights(problem, copies)
             out = w.reshape(*gradients.array.shape[:-2], work.m, work.n)
             self.launch(work, gradients, images, out, Epilogue())
             return
@@ -74,7 +74,8 @@ class Hopper(Plan):
         parts = w.device.empty((len(shares) * each, problem.groups, work.m, work.n), cj.f32)
         for number, share in enumerate(shares):
             own = parts[number * each : (number + 1) * each]
-            self.launch_parts(work, *_operands_of_weights(share), own if problem.groups > 1 else own[:, 0])
+            operands = _operands_of_weights(share, copies)
+            self.launch_parts(work, *operands, own if problem.groups > 1 else own[:, 0])
         by_tap = parts.reshape(len(parts), *problem.w.shape[:-1], -1)
         splitting.add_up(by_tap[..., : problem.w.shape[-1]], problem.w, Epilogue())
 
@@ -140,8 +141,8 @@ def _most_splits(problem: Convolution, shares: list[Convolution]) -> int:
     return (problem.room - copied) // (len(shares) * len(problem.w) * _columns(problem) * cj.f32.size)
 
 
-def _operands_of_weights(problem: Convolution) -> tuple[MatrixOperand, Images]:
-    with packing.Copies() as copies:
+def _operands_of_weights(problem: Convolution, copies: packing.Copies) -> tuple[MatrixOperand, Images]:
+    with copies:
         images = _images(problem, copies)
         y = problem.y if _is_matrix(problem.y) else copies.copied(problem.y)[..., : len(problem.w)]
     return MatrixOperand(_by_group(y.reshape(problem.rows, -1), problem.groups), False, False), images

@@ -29,15 +29,15 @@ class Stem:
     way: Candidate
 
     def run(self, problem: Convolution) -> None:
-        folded, window = _folded(problem), problem.window
+        folded, window = _folded(problem, halo_folding.new_arrays(problem)), problem.window
         halo_folding.fold(problem.x, folded.x, window.stride, window.padding)
         self.way.run(folded)
         _unfold.over(problem.w.shape)(folded.w, problem.w, window.stride)
 
 
-def _folded(problem: Convolution) -> Convolution:
-    """Its images are not filled yet."""
-    x, w = halo_folding.new_arrays(problem)
+def _folded(problem: Convolution, arrays: list[cj.Array] | None = None) -> Convolution:
+    """Without `arrays` for its images and filters, it is only good for planning."""
+    x, w = arrays or halo_folding.stand_ins(problem)
     rank = len(problem.taps)
     folded = Convolution(x, w, problem.y, Window((1,) * rank, (1,) * rank, (0,) * rank), of_weights=True)
     return replace(folded, taken_bytes=folded.room - problem.room + x.nbytes + w.nbytes)

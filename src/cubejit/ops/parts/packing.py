@@ -62,13 +62,17 @@ def copied(x: cj.Array) -> cj.Array:
 
 
 class Copies:
-    """`packed` and `copied` for several arrays. They are filled, by one launch, at the end of the `with`."""
+    """`packed` and `copied` for several arrays. They are filled, by one launch, at the end of the `with`.
+
+    A later `with` on the same object overwrites them: a replayed call frees no scratch before its end.
+    """
 
     def __init__(self) -> None:
-        self._jobs: list[_Job] = []
-        self._cubes = 0
+        self._made: list[cj.Array] = []
 
     def __enter__(self) -> "Copies":
+        self._jobs: list[_Job] = []
+        self._cubes, self._spare = 0, list(self._made)
         return self
 
     def __exit__(self, failure: Any, *_: Any) -> None:
@@ -82,7 +86,7 @@ class Copies:
         if x.ndim > 2 and x.steps[-3] == x.shape[-2] * x.steps[-2]:  # as one axis they fill tiles better
             return self.copied(x.reshape(*x.shape[:-3], -1, x.shape[-1])).reshape(*x.shape[:-1], -1)
         *outer, length = x.shape
-        copy = x.device.empty((*outer, padded_length(length, x.dtype)), x.dtype)
+        copy = self._new((*outer, padded_length(length, x.dtype)), x)
         turns = abs(x.strides[-2]) < abs(x.strides[-1]) and length > 1
         if turns:
             cubes = math.prod(outer[:-1]) * -(-outer[-1] // _TILE) * -(-copy.shape[-1] // _TILE)
@@ -92,6 +96,14 @@ class Copies:
         self._jobs.append(_Job(x, vectors, self._cubes, self._cubes + cubes, turns, copy.nbytes < 1 << 34))
         self._cubes += cubes
         return copy
+
+    def _new(self, shape: tuple[int, ...], x: cj.Array) -> cj.Array:
+        size = math.prod(shape)
+        for place, flat in enumerate(self._spare):
+            if flat.dtype is x.dtype and flat.size >= size:
+                return self._spare.pop(place)[:size].reshape(shape)
+        self._made.append(x.device.empty(size, x.dtype))
+        return self._made[-1].reshape(shape)
 
 
 @cj.struct(frozen=True)
