@@ -12,9 +12,9 @@ from cubejit.backends.wgpu.lowering.expressions import OPAQUE, WORD
 from cubejit.backends.wgpu.lowering.planes import ANY, VERDICT
 from cubejit.backends.wgpu.lowering.records import REPORT
 from cubejit.backends.wgpu.lowering.variables import Variable
-from cubejit.ir import Buffer, DType, Op, Opcode, Region, Value, dtypes, ops
+from cubejit.ir import Buffer, DType, Op, Opcode, Region, Value, constant_of, dtypes, ops
 from cubejit.ir.dtypes import bool_, f32, f64, i32, i64, u32, u64
-from cubejit.passes.rewriting import ACCESSES, constant_of, number_of, producer
+from cubejit.passes.rewriting import ACCESSES, number_of, producer
 
 # {T} is the result's type, {U} the unsigned integer of its size, and {W} the size of a plane.
 _TEMPLATES: dict[Opcode, str] = {
