@@ -93,7 +93,8 @@ def in_stages(out, length: cj.Const[int], frees: cj.Const[bool]):
 
 def test_freed_memory_is_reused(device):
     out, i = np.zeros(64, np.int32), np.arange(64)
-    in_stages[1, 64](out, device.target.shared_bytes // 5, True)
+    room = min(device.target.shared_bytes, 232_448)  # an H100's, for which the CPU may stand in
+    in_stages[1, 64](out, room // 5, True)
     np.testing.assert_array_equal(out, (63 - i) * 1008 + 7)
 
 
