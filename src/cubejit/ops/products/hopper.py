@@ -50,7 +50,10 @@ def _operand(
 ) -> MatrixOperand:
     x, k_major = packing.oriented(whole, width)
     is_large = x.nbytes > max(_CACHED_BYTES, 0.4 * work.nbytes)
-    return MatrixOperand(copies.packed(x), k_major, read_once and is_large and x.size == whole.size)
+    x = copies.packed(x)
+    # A cache line that two boxes share must stay until the second has read it.
+    shares_lines = x.strides[-2] > ROW_BYTES and x.strides[-2] % ROW_BYTES > 0
+    return MatrixOperand(x, k_major, read_once and is_large and x.size == whole.size and not shares_lines)
 
 
 def _work(problem: Problem) -> Work:
