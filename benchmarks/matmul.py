@@ -97,10 +97,11 @@ def random_shapes(count=30, seed=int(os.environ.get("SEED", 0))):  # noqa: B008
 
 def example():
     matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples/hopper_matmul.py"))["matmul"]
+    gpu = cj.device("cuda")
 
     def rivals(n):
         a, b, out = (matrix((), n, n, BF16, "row") for _ in range(3))
-        return {OURS: lambda: matmul(a, b, out, cj.device_of(a)) or out, "PyTorch": lambda: a @ b.T}
+        return {OURS: lambda: matmul(a, b, out, gpu) or out, "PyTorch": lambda: a @ b.T}
 
     print_ratios("examples/hopper_matmul.py", {f"{n} cubed": measure(rivals(n)) for n in (2048, 4096, 8192)})
 

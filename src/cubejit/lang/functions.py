@@ -196,9 +196,15 @@ def div_trunc(a: Any, b: Any) -> Any:
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 
-@foldable
 def div_ceil(a: Any, b: Any) -> Any:
     """The quotient rounded up."""
+    if type(a) is type(b) is int and b:  # it sizes grids, and folding would cost more than the launch
+        return -(-a // b)
+    return _div_ceil(a, b)
+
+
+@foldable
+def _div_ceil(a: Any, b: Any) -> Any:
     a = coerce(a, common_type(a, b))
     return a // b + (a % b != 0)
 
