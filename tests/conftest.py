@@ -30,7 +30,8 @@ class CudaWithoutGpu(HostDevice):
         cuda, trace = catalog.compiler_for("cuda:sm_90"), cj.Kernel._trace
 
         def trace_for_both(kernel, target, *launch):
-            if target is self.target:
+            # The library's paths for the CPU, which this device gets, use more shared memory than a GPU has.
+            if target is self.target and not re.match(r"cubejit\.ops\.\w+\.cpu", kernel.__module__):
                 program = trace(kernel, cuda.target, *launch)
                 with deep_recursion():
                     source = cuda.generate(program)
