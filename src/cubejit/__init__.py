@@ -1,9 +1,8 @@
 """Write a kernel once, as a Python function, and run it at hardware speed on GPUs and CPUs."""
 
-import contextvars
-import importlib
 from typing import TYPE_CHECKING
 
+from cubejit import lazy as _lazy
 from cubejit.errors import (
     BoundsError,
     CompileError,
@@ -336,14 +335,11 @@ __all__ = [
     "wgmma",
 ]
 
-# What few programs use is loaded on first use, which shortens the way to a first result.
-_LAZY_MODULES = {
+_LAZY_SOURCES = {
     "ops": "ops",
-    "tma": "lang.asynchronous.tma",
-    "mma": "lang.matrices.mma",
-    "wgmma": "lang.matrices.wgmma",
-}
-_LAZY_NAMES = {
+    "lang.asynchronous.tma": "tma",
+    "lang.matrices.mma": "mma",
+    "lang.matrices.wgmma": "wgmma",
     "lang.asynchronous.barriers": ("Barrier",),
     "lang.asynchronous.copies": ("commit_copies", "copy_async", "wait_copies"),
     "lang.clusters": ("cluster_rank", "cluster_size", "remote", "sync_cluster"),
@@ -355,13 +351,8 @@ _LAZY_NAMES = {
 }
 
 
-def _load(module: str) -> object:
-    # A kernel may be the first to ask, and the module's own code is no part of its trace.
-    return contextvars.Context().run(importlib.import_module, f"cubejit.{module}")
-
-
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__, *_LAZY_MODULES})
+    return sorted({*globals(), *__all__, *_lazy.exported(_LAZY_SOURCES)})
 
 
 if TYPE_CHECKING:
@@ -385,12 +376,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        if name in _LAZY_MODULES:
-            return globals().setdefault(name, _load(_LAZY_MODULES[name]))
-        for module, names in _LAZY_NAMES.items():
-            if name in names:
-                return globals().setdefault(name, getattr(_load(module), name))
         # In a kernel the sizes are Python ints, so they are looked up when it reads them.
         if name in _positions.SIZES:
             return _positions.size_named(name)
-        raise AttributeError(f"module 'cubejit' has no attribute {name!r}")
+        return _lazy.export(globals(), _LAZY_SOURCES, name)

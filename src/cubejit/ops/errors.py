@@ -1,5 +1,7 @@
 """The library's refusals. Each is cubejit's error, and also the one that NumPy would raise."""
 
+import numpy as np
+
 import cubejit as cj
 
 
@@ -9,3 +11,8 @@ class ShapeError(cj.LaunchError, ValueError):
 
 class ArgumentTypeError(cj.LaunchError, TypeError):
     pass
+
+
+class AxisError(cj.LaunchError, np.exceptions.AxisError):
+    def __init__(self, message: str) -> None:
+        np.exceptions.AxisError.__init__(self, message)
