@@ -15,4 +15,5 @@ class ArgumentTypeError(cj.LaunchError, TypeError):
 
 class AxisError(cj.LaunchError, np.exceptions.AxisError):
     def __init__(self, message: str) -> None:
+        cj.LaunchError.__init__(self, message)
         np.exceptions.AxisError.__init__(self, message)
