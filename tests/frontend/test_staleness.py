@@ -160,6 +160,15 @@ def test_a_module_that_is_edited_and_then_reloaded(write_module):
     assert launch() == 402
 
 
+@pytest.mark.parametrize(("old", "new"), [(10, 20), (-1, 1000), (1, -1), (0.5, 1.5)])
+def test_a_number_that_is_edited_after_the_import_does_not_count(write_module, old, new):
+    text = "def plain(x):\n    return x * 3 + abs({})\n"
+    write_module(text.format(old))
+    edited = importlib.import_module("edited")
+    write_module(text.format(new))
+    assert stored_by(lambda: edited.plain(1))() == 3 + abs(old)
+
+
 def test_text_with_no_source_says_what_to_do():
     text, names = "def fill(out):\n    if out[0] == 0:\n        out[0] = 3\n", {}
     exec(compile(text, "<generated>", "exec"), names)

@@ -8,7 +8,8 @@ from types import CodeType
 from typing import Any, NamedTuple
 
 _READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
-
+_READS_CONSTANT = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_SUBSCRIPT = ("BINARY_OP", "[]")  # from Python 3.14 on
 
 Step = str | tuple[Any]  # the name of an attribute, or the constant key of an item
 
@@ -79,8 +80,12 @@ def _steps(instructions: list[dis.Instruction], k: int) -> Iterator[Step]:
         if instructions[k].opname in _READS_ATTRIBUTE[:2]:
             yield instructions[k].argval
             k += 1
-        elif instructions[k].opname == "LOAD_CONST" and instructions[k + 1].opname == "BINARY_SUBSCR":
+        elif instructions[k].opname in _READS_CONSTANT and _reads_item(instructions[k + 1]):
             yield (instructions[k].argval,)
             k += 2
         else:
             return
+
+
+def _reads_item(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == _SUBSCRIPT

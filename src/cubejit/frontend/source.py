@@ -20,7 +20,9 @@ from cubejit.frontend.origins import GENERATED
 Definition = ast.FunctionDef | ast.Lambda
 
 GENERATED_SCOPE = re.compile(rf"{GENERATED}\w*\.<locals>\.(____\w*\.)?")  # in a qualified name
-_OPERATORS = (dis.opmap["BINARY_OP"], dis.opmap["COMPARE_OP"])
+_COMPARE = dis.opmap["COMPARE_OP"]
+# Their argument is itself an operator or a constant.
+_SELF_CONTAINED = [dis.opmap.get(name) for name in ("BINARY_OP", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")]
 
 
 def lines_of(function: FunctionType) -> list[str] | None:
@@ -129,10 +131,18 @@ def _features(function: CodeType) -> set[Any]:
 
 def _own_features(code: CodeType) -> Iterator[Any]:
     yield from (name for name in code.co_names if not name.startswith("__"))
-    yield from ((type(number), repr(number)) for number in code.co_consts if type(number) in (int, float))
-    for opcode, argument in zip(code.co_code[::2], code.co_code[1::2], strict=True):
-        if opcode in _OPERATORS:
-            yield opcode, argument if opcode == _OPERATORS[0] else _comparison(argument)
+    high = 0
+    for opcode, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if not opcode:  # room for the interpreter's caches
+            continue
+        argument = high | low
+        high = argument << 8 if opcode == dis.EXTENDED_ARG else 0
+        if opcode in _SELF_CONTAINED:
+            yield opcode, argument
+        elif opcode == _COMPARE:
+            yield opcode, _comparison(argument)
+        elif opcode in dis.hasconst and type(number := code.co_consts[argument]) in (int, float):
+            yield type(number), repr(number)
 
 
 def _comparison(argument: int) -> int:
