@@ -132,6 +132,7 @@ from cubejit.runtime import (
     Array,
     Compiled,
     Device,
+    Forwarded,
     Kernel,
     Launch,
     as_dtype,
@@ -146,6 +147,7 @@ from cubejit.runtime import (
     host_function,
     kernel,
     new_result,
+    result_type,
     static,
 )
 from cubejit.targets import Target
@@ -186,6 +188,7 @@ __all__ = [
     "Device",
     "Error",
     "FastDivmod",
+    "Forwarded",
     "Fragment",
     "Im2colLayout",
     "Im2colReader",
@@ -293,6 +296,7 @@ __all__ = [
     "recip",
     "reinterpret",
     "remote",
+    "result_type",
     "reverse_bits",
     "rhypot",
     "round",

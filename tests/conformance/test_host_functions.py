@@ -1,6 +1,7 @@
 """`cj.host_function`: a replay does what the function would have done."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 import pytest
@@ -129,3 +130,43 @@ def test_a_result_may_have_its_axes_in_any_order(device, make):
     for _ in range(REPEATS):
         result = np.asarray(like(make(np.zeros(1, np.int8))))
         assert (result.shape, result.strides) == ((2, 3, 4), (3, 1, 6))
+
+
+@cj.kernel
+def put(out, whole: cj.u64, numbers):
+    out[0] = whole
+    out[1], out[2] = numbers
+
+
+def test_new_values_of_forwarded_numbers_are_replayed(device):
+    calls = itertools.count()
+
+    @cj.host_function(writes="out", forwards=("whole", "numbers"))
+    def forward(out, whole, *numbers):
+        next(calls)
+        put.over(1)(out, whole, numbers)
+
+    out = device.empty(3, cj.f32)
+    for k in range(6):
+        forward(out, 2**63 + (k << 40), k + 0.5, -k)
+        assert out.numpy().tolist() == [2**63 + (k << 40), k + 0.5, -k]
+    assert next(calls) <= 3 or device.name != "cpu"
+    forward(out, 1, np.int8(-3), 2**40)  # other types and widths
+    assert out.numpy().tolist() == [1, -3, 2**40]
+    with pytest.raises(cj.LaunchError, match="does not fit"):
+        forward(out, -1, 0.5, 1)
+
+
+@pytest.mark.parametrize("look", [bool, int, float, lambda n: n == 0, lambda n: n + 1, lambda n: n < 1])
+def test_a_forwarded_number_cannot_be_seen(look):
+    with pytest.raises(TypeError):
+        cj.host_function(forwards="n")(lambda n: look(n))(3)
+
+
+def test_result_type(device):
+    x, y = np.zeros(2, np.int8), np.zeros(2, np.float16)
+    assert cj.result_type(lambda x, y: x[0] * y[0], x, y) is cj.f32
+    found = cj.result_type(lambda x, n: (x[0] + 1, x[0] > 0, n, n / 2, 1.5, np.uint16(1)), x, 3)
+    assert found == (cj.i8, cj.bool_, cj.i64, cj.f32, cj.f32, cj.u16)
+    with pytest.raises(cj.CompileError, match="must give a number"):
+        cj.result_type(lambda x: None, x)

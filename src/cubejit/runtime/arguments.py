@@ -16,6 +16,7 @@ from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Buffer, DType, Parameter, dtypes
 from cubejit.runtime import staging
 from cubejit.runtime.constants import Constants
+from cubejit.runtime.forwarding import Forwarded, unsealed
 from cubejit.runtime.operands import Operand, read_operand
 from cubejit.runtime.parameters import ArrayArgument, NumberArgument, Static
 from cubejit.runtime.passing import PYTHON_TYPES, Passing, Unresolved, of_fields
@@ -76,10 +77,11 @@ class Arguments:
         groups += [number.declare(real) for number in self.numbers]
         return [parameter for group in groups for parameter in group]
 
-    def words(self, addresses: Sequence[Int]) -> list[Int]:
-        """With the arrays at these addresses."""
+    def words(self, addresses: Sequence[Int], at_source: bool = False) -> list[Int]:
+        """With the arrays at these addresses. `at_source` reads forwarded numbers where they came from."""
+        numbers = [number.at_source() for number in self.numbers] if at_source else self.numbers
         arrays = [[address, *array.words] for address, array in zip(addresses, self.arrays, strict=True)]
-        return [word for words in (*arrays, *(number.words for number in self.numbers)) for word in words]
+        return [word for words in (*arrays, *(number.words for number in numbers)) for word in words]
 
     def bind(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The arguments as a trace sees them."""
@@ -104,6 +106,12 @@ class Arguments:
 
     def _any(self, name: str, ref: Ref, passing: Passing) -> Maker:
         kind = ref.pin_type()
+        if kind is Forwarded:
+            if passing is frontend.COMPILE_TIME:
+                raise LaunchError(f"argument {name} is compile-time, so its host function cannot forward it")
+            ref, source = unsealed(ref)
+            ref.pin_type()
+            return self._number(name, ref, passing, source)
         if (
             passing is frontend.COMPILE_TIME
             or ref.value is None
@@ -128,7 +136,7 @@ class Arguments:
             )
         return self._constant(name, ref)
 
-    def _number(self, name: str, ref: Ref, passing: Passing) -> Maker:
+    def _number(self, name: str, ref: Ref, passing: Passing, source: Ref | None = None) -> Maker:
         kind = type(ref.value)
         if isinstance(passing, Unresolved):
             raise LaunchError(
@@ -146,7 +154,7 @@ class Arguments:
             passing.weak and issubclass(kind, np.generic) and passing.is_float == dtype.is_float
         ):
             dtype = passing
-        number = NumberArgument(name, ref, dtype)
+        number = NumberArgument(name, ref, dtype, source)
         self.numbers.append(number)
         self.key.append(number.key)
         return lambda made: number.traced()

@@ -31,16 +31,21 @@ _LAYOUTS_KEPT = 4096
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def host_function(*, writes: str | Sequence[str] = ()) -> Callable[[_Function], _Function]:
+def host_function(
+    *, writes: str | Sequence[str] = (), forwards: str | Sequence[str] = ()
+) -> Callable[[_Function], _Function]:
     """Makes a function that allocates and launches take any kind of array, and cost what its launches do.
 
     It gets its arrays as `cj.Array`s, of which it may write those of the parameters named in `writes`. It
     returns those, arrays from `cj.new_result`, other values, or a tuple of such. What it does must follow
     from its arrays' layouts and its other arguments: for those it has met twice, it is not called again.
+    Numbers among `forwards` do not count: it gets them as `cj.Forwarded`, which it can only pass to kernels.
     """
 
     def decorate(function: _Function) -> _Function:
-        recorded = _Recorded(function, {writes} if isinstance(writes, str) else set(writes))
+        recorded = _Recorded(
+            function, _names(function, writes, "write"), _names(function, forwards, "forward")
+        )
         replays, inside, watching = recorded.replays, scope.current.get, watcher.get
 
         @functools.wraps(function)
@@ -72,12 +77,17 @@ def new_result(shape: int | Sequence[int], dtype: Any = dtypes.f32, order: Seque
     return call.transposed(stored, [order.index(axis) for axis in range(len(sizes))])
 
 
+def _names(function: Callable[..., Any], given: str | Sequence[str], purpose: str) -> set[str]:
+    names = {given} if isinstance(given, str) else set(given)
+    if unknown := names - inspect.signature(function).parameters.keys():
+        raise TypeError(f"{function.__name__}() has no parameter {unknown.pop()!r} to {purpose}")
+    return names
+
+
 class _Recorded:
-    def __init__(self, function: Callable[..., Any], writes: set[str]) -> None:
-        if unknown := writes - inspect.signature(function).parameters.keys():
-            raise TypeError(f"{function.__name__}() has no parameter {unknown.pop()!r} to write")
+    def __init__(self, function: Callable[..., Any], writes: set[str], forwards: set[str]) -> None:
         self._function = function
-        self._writes = writes
+        self._writes, self._forwards = writes, forwards
         self._constants = Constants(_LAYOUTS_KEPT)
         self._met: cache.Recent[int, bool] = cache.Recent(_LAYOUTS_KEPT)
         self.replays = Replays(_LAYOUTS_KEPT)
@@ -86,7 +96,7 @@ class _Recorded:
         tape = Tape()
         alarm.record_poll(tape)
         self._constants.pin(tape.constant(self._function))
-        tree = Call(self._function, tape.input(0, args), tape.input(1, kwargs))
+        tree = Call(self._function, tape.input(0, args), tape.input(1, kwargs), forwards=self._forwards)
         for _, ref in tree.others:
             self._constants.pin(ref)
         operands, written = self._operands(tree)
@@ -178,7 +188,8 @@ class _Scope:
             self._tape.replayable &= base is not None
             addresses.append(0 if base is None else base + (peek(operand.address) - peek(base)))
         words = [
-            peek(word) if getattr(word, "tape", None) is tape else word for word in arguments.words(addresses)
+            peek(word) if getattr(word, "tape", None) is tape else word
+            for word in arguments.words(addresses, at_source=True)
         ]
         self._launches.append(_Launch(variant, [*map(peek, variant.counts(grid))], words))
         self._tape.replayable &= tape.replayable and variant.load().is_replayable and not grid.is_from_memory

@@ -166,6 +166,12 @@ class Kernel:
         arguments.settle()
         return program
 
+    def _only_trace(self, *call: Any) -> None:
+        tape = Tape()
+        grid, arguments = self._read(tape, *call)
+        with self._compiling:
+            self._trace(dispatch.choose_device(tape, arguments.operands).target, grid, arguments)
+
     def _compile(self, target: str | Device | None, *call: Any) -> Compiled:
         from cubejit.ir.printer import format_program
 
@@ -219,6 +225,10 @@ class Launch:
     def __call__(self, /, *args: Any, **kwargs: Any) -> None:
         if _get_watcher() or self._kernel._replays.run(self._read_grid, self._grid, args, kwargs) is MISSED:
             hidden_from_torch(self._kernel._launch)(self._read_grid, self._grid, args, kwargs)
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> None:
+        """Runs the kernel's Python for these arguments, and neither compiles nor launches it."""
+        self._kernel._only_trace(self._read_grid, self._grid, args, kwargs)
 
     def compile(self, /, *args: Any, target: str | Device | None = None, **kwargs: Any) -> Compiled:
         """Compiles for these arguments and runs nothing. A target such as "cuda:sm_90" needs no GPU."""

@@ -130,8 +130,8 @@ class ArrayArgument:
 
 
 class NumberArgument:
-    def __init__(self, name: str, ref: Ref, dtype: DType) -> None:
-        self._name = name
+    def __init__(self, name: str, ref: Ref, dtype: DType, source: Ref | None = None) -> None:
+        self._name, self._source = name, source
         self.dtype = dtype
         try:
             word = _float_word(ref, dtype) if dtype.is_float else _integer_word(ref, dtype)
@@ -149,6 +149,10 @@ class NumberArgument:
         self.words: list[Int] = [word]
         self._bounds = _I32 if dtype is dtypes.index and _is_within(word, _I32) else None
         self.key: Hashable = (dtype, self._bounds)
+
+    def at_source(self) -> NumberArgument:
+        """If a host function forwarded it, the same on that function's tape."""
+        return NumberArgument(self._name, self._source, self.dtype) if self._source else self
 
     def declare(self, real: DType) -> list[Buffer | Parameter]:
         held = real if self.dtype is dtypes.real else dtypes.i64 if self.dtype.weak else self.dtype

@@ -4,10 +4,11 @@ import copy
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 from cubejit.device.tape import Ref
+from cubejit.runtime.forwarding import Forwarded, is_number
 from cubejit.runtime.operands import Operand, find_operand
 
 Rebuild = Callable[[Iterator[Any]], Any]  # takes the next replacement for each array
@@ -34,9 +35,13 @@ def _pairs(mapping: dict[str, Any]) -> tuple[tuple[str, Any], ...]:
 
 
 class Tree:
-    """Tuples, lists, dicts with string keys and dataclasses, taken apart on a tape."""
+    """Tuples, lists, dicts with string keys and dataclasses, taken apart on a tape.
 
-    def __init__(self, roots: dict[str, Ref]) -> None:
+    The numbers under the roots in `forwards` are rebuilt as `Forwarded`.
+    """
+
+    def __init__(self, roots: dict[str, Ref], forwards: Container[str] = ()) -> None:
+        self._forwards, self._replaced = forwards, 0
         self.operands: list[Operand] = []
         self.parameters: list[str] = []  # the root that holds each of `operands`
         self.others: list[tuple[str, Ref]] = []  # by root: the other leaves, and each dataclass's class
@@ -52,11 +57,15 @@ class Tree:
         if operand := find_operand(name, ref):
             self.operands.append(operand)
             self.parameters.append(self._root)
+            self._replaced += 1
             return next
-        count, value = len(self.operands), ref.value
+        if self._root in self._forwards and is_number(ref):
+            self._replaced += 1
+            return lambda arrays: Forwarded(ref)
+        count, value = self._replaced, ref.value
         parts, join = self._split(ref)
         rebuilds = [self._walk(f"{name}{path}", part) for path, part in parts.items()]
-        if len(self.operands) == count:
+        if self._replaced == count:
             return lambda arrays: value
         return lambda arrays: join([rebuild(arrays) for rebuild in rebuilds])
 
@@ -83,7 +92,14 @@ class Tree:
 class Call(Tree):
     """The arguments of a function, by parameter. `omit` names one that is supplied later."""
 
-    def __init__(self, function: Callable[..., Any], args: Ref, kwargs: Ref, omit: str = "") -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Ref,
+        kwargs: Ref,
+        omit: str = "",
+        forwards: Container[str] = (),
+    ) -> None:
         signature = inspect.signature(function)
         signature = signature.replace(
             parameters=[p for name, p in signature.parameters.items() if name != omit]
@@ -93,7 +109,9 @@ class Call(Tree):
         except TypeError as error:
             raise TypeError(f"{function.__name__}(): {error}") from None
         self._tape = args.tape
-        super().__init__({name: self._as_ref(given) for name, given in self.bound.arguments.items()})
+        super().__init__(
+            {name: self._as_ref(given) for name, given in self.bound.arguments.items()}, forwards
+        )
 
     def with_arrays(self, arrays: list[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
         bound = inspect.BoundArguments(self.bound.signature, self.rebuilt(arrays))
