@@ -139,6 +139,9 @@ def test_the_limits_of_buffers_and_bindings_are_named(webgpu):
             x.over(100)(large[399::-4], 1)
         with pytest.raises(cj.LaunchError, match="spans 1,024 bytes, which take 1,040 once aligned"):
             x.over(100)(large[1:257], 1)
+        for start in range(0, 64, 4):
+            x.over(256)(exactly := np.zeros(512, np.int32)[start : start + 256], 1)
+            assert exactly.all()
     np.testing.assert_array_equal(np.flatnonzero(large.numpy() == 7), range(2803, 3002, 2))
 
 

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from cubejit.device.array import Array
-from cubejit.device.device import Device
+from cubejit.device.device import Device, HostDevice
 from cubejit.device.memory import ALIGNMENT, Memory, address_of, download, span, strided
 from cubejit.device.tape import peek
 from cubejit.runtime.aliasing import view_overlaps_itself
 from cubejit.runtime.operands import NumPyArray, Operand
+from cubejit.runtime.parameters import WIDE_ACCESS
 
 
 class AlignedCopy(NumPyArray):
@@ -83,8 +84,11 @@ class Mirror:
         self._memories: dict[int, Memory] = {}
         self.addresses = [0] * len(operands)
         for low, high, places in self._clusters():
-            memory, start = device.allocate(high - low + ALIGNMENT)
-            start += low % ALIGNMENT
+            # A host array's place in its cache line means nothing on a GPU, but that of a timed copy does.
+            is_timed = operands[places[0]].is_on_gpu or isinstance(device, HostDevice)
+            offset = low % (ALIGNMENT if is_timed else WIDE_ACCESS)
+            memory, start = device.allocate(offset + high - low)
+            start += offset
             self._copies.append((memory, start, low, high - low))
             for place in places:
                 self._memories[place] = memory
