@@ -12,7 +12,7 @@ from cubejit.passes.rewriting import number_of, rewrite
 from cubejit.targets import Target
 
 _LIFT = 2.0**64  # brings the residual of a tiny quotient into the normal range
-_TAME = 2.0**125  # a quotient and a reciprocal between this and its inverse are normal numbers
+_LEAST_QUOTIENT = 2.0**-125  # from here on, the first guess is a normal number too
 _LEAST_DIVIDEND = 2.0**-100  # from here on, the residual is exact
 _GROUP = 8
 
@@ -99,7 +99,7 @@ def group_divisions(region: Region) -> None:
 
 def _as_one(divisions: list[Op]) -> list[Op]:
     out = Builder(Region(), divisions[0].line)
-    one, small, least, greatest = (out.const(x, f32) for x in (1, _LEAST_DIVIDEND, 1 / _TAME, _TAME))
+    one, *least = (out.const(x, f32) for x in (1, _LEAST_DIVIDEND, _LEAST_QUOTIENT))
     quick: list[Value] = []
     tame: list[Value] = []
     for a, b in (op.args for op in divisions):
@@ -107,9 +107,9 @@ def _as_one(divisions: list[Op]) -> list[Op]:
         inverse = out.apply(ops.FMA, guess, out.apply(ops.FMA, negated, guess, one), guess)
         quotient = out.apply(ops.MUL, a, inverse)
         quick.append(out.apply(ops.FMA, inverse, out.apply(ops.FMA, negated, quotient, a), quotient))
-        dividend, divisor, size = (out.apply(ops.ABS, value) for value in (a, b, quotient))
-        bounds = (small, dividend), (divisor, greatest), (least, size), (size, greatest)
-        tame += (out.apply(ops.LT, *pair) for pair in bounds)
+        # A reciprocal out of range is 0 or infinite. That, or an overflow, leaves 0 or NaN, which fail here.
+        sizes = (out.apply(ops.ABS, value) for value in (a, quick[-1]))
+        tame += (out.apply(ops.LT, *pair) for pair in zip(least, sizes, strict=True))
     choice = out.op(
         ops.IF, functools.reduce(functools.partial(out.apply, ops.AND), tame), regions=[Region(), Region()]
     )
