@@ -6,6 +6,7 @@ from cubejit import lazy
 
 _SOURCES = {
     "convolutions.api": ("conv", "conv_grad_input", "conv_grad_weight", "conv_transpose"),
+    "elementwise.api": ("contiguous", "map"),
     "products.api": ("matmul",),
 }
 
@@ -14,6 +15,8 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.convolutions.api import conv_grad_input as conv_grad_input
     from cubejit.ops.convolutions.api import conv_grad_weight as conv_grad_weight
     from cubejit.ops.convolutions.api import conv_transpose as conv_transpose
+    from cubejit.ops.elementwise.api import contiguous as contiguous
+    from cubejit.ops.elementwise.api import map as map
     from cubejit.ops.products.api import matmul as matmul
 else:
     __all__ = lazy.exported(_SOURCES)

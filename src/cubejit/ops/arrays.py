@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.axes import by_stride
+from cubejit.ops.elementwise import copying, launching
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 
 
@@ -39,8 +39,8 @@ def apart(out: cj.Array, inputs: Iterable[Any]) -> Iterator[cj.Array]:
 
 def assign(out: cj.Array, x: cj.Array) -> None:
     """`out[...] = x`, for arrays of one shape that do not overlap."""
-    order = by_stride(out)
-    _copy.over(out.transpose(order).shape)(x.transpose(order), out.transpose(order))
+    if out.size:
+        launching.run(copying.copy(x, out))
 
 
 def reshaped(x: cj.Array, shape: tuple[int, ...]) -> cj.Array:
@@ -51,8 +51,3 @@ def reshaped(x: cj.Array, shape: tuple[int, ...]) -> cj.Array:
         copy = x.device.empty(shape, x.dtype)
         assign(copy.reshape(x.shape), x)
         return copy
-
-
-@cj.kernel
-def _copy(source: cj.Tensor, out: cj.Tensor) -> None:
-    out[cj.position()] = source[cj.position()]

@@ -4,13 +4,12 @@ import math
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.elementwise import copying, launching
+from cubejit.ops.elementwise.problem import Problem
 
 ALIGN = 16  # bytes
 _LINE = 128  # rows of a copy start at cache lines, unless that would waste much
 _TILE = 64
-_UNITS = 256
-_VECTORS = 2  # that a unit copies, if the array need not turn
 
 
 def is_mappable(x: cj.Array) -> bool:
@@ -71,30 +70,20 @@ class Copies:
         self._made: list[cj.Array] = []
 
     def __enter__(self) -> "Copies":
-        self._jobs: list[_Job] = []
-        self._cubes, self._spare = 0, list(self._made)
+        self._jobs: list[Problem] = []
+        self._spare = list(self._made)
         return self
 
     def __exit__(self, failure: Any, *_: Any) -> None:
         if self._jobs and not failure:
-            _copy[self._cubes, _UNITS](tuple(self._jobs))
+            launching.run_together(self._jobs)
 
     def packed(self, x: cj.Array) -> cj.Array:
         return x if is_mappable(x) else self.copied(x)[..., : x.shape[-1]]
 
     def copied(self, x: cj.Array) -> cj.Array:
-        if x.ndim > 2 and x.steps[-3] == x.shape[-2] * x.steps[-2]:  # as one axis they fill tiles better
-            return self.copied(x.reshape(*x.shape[:-3], -1, x.shape[-1])).reshape(*x.shape[:-1], -1)
-        *outer, length = x.shape
-        copy = self._new((*outer, padded_length(length, x.dtype)), x)
-        turns = abs(x.strides[-2]) < abs(x.strides[-1]) and length > 1
-        if turns:
-            cubes = math.prod(outer[:-1]) * -(-outer[-1] // _TILE) * -(-copy.shape[-1] // _TILE)
-        else:
-            cubes = -(-copy.nbytes // (ALIGN * _UNITS * _VECTORS))
-        vectors = cj.vectorized(copy, ALIGN // x.dtype.size)
-        self._jobs.append(_Job(x, vectors, self._cubes, self._cubes + cubes, turns, copy.nbytes < 1 << 34))
-        self._cubes += cubes
+        copy = self._new((*x.shape[:-1], padded_length(x.shape[-1], x.dtype)), x)
+        self._jobs.append(copying.padding(x, copy))
         return copy
 
     def _new(self, shape: tuple[int, ...], x: cj.Array) -> cj.Array:
@@ -104,47 +93,3 @@ class Copies:
                 return self._spare.pop(place)[:size].reshape(shape)
         self._made.append(x.device.empty(size, x.dtype))
         return self._made[-1].reshape(shape)
-
-
-@cj.struct(frozen=True)
-class _Job:
-    x: Any
-    copy: Any
-    first_cube: int
-    end: int
-    turns: cj.Const[bool]  # whether `x` is contiguous down its columns
-    small: cj.Const[bool]  # whether a u32 can number the vectors
-
-    def along(self, cube: Any) -> None:
-        counter, lanes = cj.u32 if self.small else cj.u64, self.copy.vector_size
-        shape, first = tuple(map(counter, self.copy.shape)), counter(cube * _VECTORS * _UNITS + cj.UNIT_POS)
-        places = [tuple(map(int, unravel(first + k * _UNITS, shape))) for k in range(_VECTORS)]
-        loaded = [[self.x.read_checked((*p[:-1], p[-1] * lanes + k)) for k in range(lanes)] for p in places]
-        for place, values in zip(places, loaded, strict=True):
-            self.copy.write_checked(place, cj.vector(*values))
-
-    def across(self, cube: Any) -> None:
-        """A tile turns in shared memory."""
-        x, lanes = self.x, self.copy.vector_size
-        tiles = cj.div_ceil(x.shape[-2], _TILE), cj.div_ceil(self.copy.shape[-1] * lanes, _TILE)
-        *batch, down, across = map(int, unravel(cj.u32(cube), tuple(map(cj.u32, (*x.shape[:-2], *tiles)))))
-        top, left = down * _TILE, across * _TILE
-        tile = cj.shared((_TILE, _TILE + max(1, 4 // x.dtype.size)), x.dtype)
-        for first in cj.unroll(range(0, _TILE * _TILE, _UNITS)):
-            column, row = divmod(cj.UNIT_POS, _TILE)
-            column += first // _TILE
-            tile[column, row] = x.read_checked((*batch, top + row, left + column))
-        cj.sync_cube()
-        for first in cj.unroll(range(0, _TILE * _TILE // lanes, _UNITS)):
-            row, number = divmod(first + cj.UNIT_POS, _TILE // lanes)
-            values = [tile[number * lanes + k, row] for k in range(lanes)]
-            self.copy.write_checked((*batch, top + row, left // lanes + number), cj.vector(*values))
-
-
-@cj.kernel(checked=False)
-def _copy(jobs: tuple[_Job, ...]) -> None:
-    cj.allow_next()
-    cj.wait_for_previous()
-    for job in jobs:
-        if job.first_cube <= cj.CUBE_POS < job.end:
-            (job.across if job.turns else job.along)(cj.CUBE_POS - job.first_cube)
