@@ -8,6 +8,7 @@ _SOURCES = {
     "convolutions.api": ("conv", "conv_grad_input", "conv_grad_weight", "conv_transpose"),
     "elementwise.api": ("contiguous", "map"),
     "products.api": ("matmul",),
+    "reductions.api": ("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "reduce", "sum"),
 }
 
 if typing.TYPE_CHECKING:
@@ -18,11 +19,15 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.elementwise.api import contiguous as contiguous
     from cubejit.ops.elementwise.api import map as map
     from cubejit.ops.products.api import matmul as matmul
+    from cubejit.ops.reductions.api import all as all
+    from cubejit.ops.reductions.api import any as any
+    from cubejit.ops.reductions.api import argmax as argmax
+    from cubejit.ops.reductions.api import argmin as argmin
+    from cubejit.ops.reductions.api import max as max
+    from cubejit.ops.reductions.api import mean as mean
+    from cubejit.ops.reductions.api import min as min
+    from cubejit.ops.reductions.api import prod as prod
+    from cubejit.ops.reductions.api import reduce as reduce
+    from cubejit.ops.reductions.api import sum as sum
 else:
-    __all__ = lazy.exported(_SOURCES)
-
-    def __getattr__(name: str) -> object:
-        return lazy.export(globals(), _SOURCES, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    lazy.attach(globals(), _SOURCES)

@@ -1,0 +1,149 @@
+"""A reduction in its plain form: flat arrays, and as few axes over them as the strides allow."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import cubejit as cj
+from cubejit.ops.parts.teams import State
+from cubejit.ops.reductions.operators import Operator
+
+
+class Axis(NamedTuple):
+    size: int
+    step: int  # in the sources
+    other: int  # in the sinks if the axis is kept, and else in the elements' numbers
+
+    @property
+    def distance(self) -> float:
+        """Orders the axes. Those that repeat an element go outermost."""
+        return abs(self.step) or math.inf
+
+
+class Axes(NamedTuple):
+    """From the outermost; there is at least one."""
+
+    axes: tuple[Axis, ...]
+    start: int = 0
+    other_start: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(axis.size for axis in self.axes)
+
+    @property
+    def inner(self) -> Axis:
+        return self.axes[-1]
+
+    def with_inner(self, *axes: Axis) -> "Axes":
+        return self._replace(axes=(*self.axes[:-1], *axes))
+
+
+@cj.struct(frozen=True)
+class Stage:
+    """What one launch does. Between launches, states are kept in an array for each of their parts."""
+
+    operator: cj.Const[Operator]
+    count: int  # of the elements of a result
+    initial: Any = None
+    is_first: cj.Const[bool] = True
+    is_last: cj.Const[bool] = True
+    is_ascending: cj.Const[bool] = True  # whether the numbers rise along the reduced axes
+
+    def lift(self, loaded: Sequence[Any], number: Any) -> State:
+        return self.operator.lift(loaded[0], number) if self.is_first else tuple(loaded)
+
+    def extend(self, a: State, b: State) -> State:
+        """Combines what a unit has met with what it meets next."""
+        return self.operator.extend(a, b) if self.is_ascending else self.operator.combine(a, b)
+
+    def stored(self, state: State) -> State:
+        return (self.operator.finish(state, self.count, self.initial),) if self.is_last else state
+
+
+@dataclass(frozen=True)
+class Problem:
+    sources: tuple[cj.Array, ...]
+    sinks: tuple[cj.Array, ...]
+    kept: Axes
+    reduced: Axes
+    stage: Stage
+
+    @property
+    def target(self) -> cj.Target:
+        return self.sinks[0].device.target
+
+    @property
+    def columns(self) -> int:
+        """How many results lie between two neighbouring elements of one."""
+        return math.prod(axis.size for axis in self.kept.axes if axis.distance < self.reduced.inner.distance)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether 32 bits hold every position, and those a little past the end."""
+        return max(self.kept.size, self.reduced.size, *map(len, self.sources + self.sinks)) < 1 << 30
+
+    def in_parts(self, parts: int) -> tuple["Problem", int, "Problem"]:
+        """One problem that stores states, how far apart those of its parts are, and one that finishes."""
+        results, by_columns = self.kept.size, self.columns > 1
+        between, step = (results, 1) if by_columns else (1, parts)
+        steps = [step * n for n in _dense_steps([axis.size for axis in self.kept.axes])]
+        states = tuple(self.sinks[0].device.empty(parts * results, t) for t in self.stage.operator.types)
+        stores, loads = (
+            tuple(axis._replace(**{side: n}) for axis, n in zip(self.kept.axes, steps, strict=True))
+            for side in ("other", "step")
+        )
+        first = replace(self.stage, is_last=False, initial=None)
+        second = replace(self.stage, is_first=False, is_ascending=False)
+        kept = Axes(_merged(loads), 0, self.kept.other_start)
+        return (
+            Problem(self.sources, states, Axes(stores, self.kept.start), self.reduced, first),
+            between,
+            Problem(states, self.sinks, kept, Axes((Axis(parts, between, 0),)), second),
+        )
+
+
+def plain_form(x: cj.Array, axes: Sequence[int], out: cj.Array, operator: Operator, initial: Any) -> Problem:
+    """`x` is not empty, and `out` has its axes, with size 1 on `axes`."""
+    (source, start), (sink, other_start) = _flat(x), _flat(out)
+    sizes = [x.shape[axis] for axis in axes]
+    numbers = _dense_steps(sizes) if operator.is_numbered else [0] * len(axes)
+    summed = tuple(map(Axis, sizes, [x.steps[axis] for axis in axes], numbers))
+    others = [Axis(x.shape[k], x.steps[k], out.steps[k]) for k in range(x.ndim) if k not in axes]
+    kept = _in_memory_order(others, start, other_start)
+    reduced = _in_memory_order(summed, 0, 0) if operator.is_commutative else Axes(_merged(summed))
+    is_ascending = not operator.is_numbered or (len(reduced.axes) == 1 and reduced.inner.other >= 0)
+    stage = Stage(operator, reduced.size, initial, is_ascending=is_ascending)
+    kept, reduced = kept._replace(start=kept.start + reduced.start), reduced._replace(start=0)
+    return Problem((source,), (sink,), kept, reduced, stage)
+
+
+def _flat(x: cj.Array) -> tuple[cj.Array, int]:
+    """All that `x` spans, and where its first element is in that."""
+    reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    return x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below), below
+
+
+def _dense_steps(sizes: Sequence[int]) -> list[int]:
+    return [math.prod(sizes[k + 1 :]) for k in range(len(sizes))]
+
+
+def _in_memory_order(axes: Iterable[Axis], start: int, other_start: int) -> Axes:
+    forward = []
+    for size, step, other in axes:
+        if step < 0:
+            start, other_start = start + (size - 1) * step, other_start + (size - 1) * other
+        forward.append(Axis(size, abs(step), -other if step < 0 else other))
+    return Axes(_merged(sorted(forward, key=lambda axis: -axis.distance)), start, other_start)
+
+
+def _merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
+    found: list[Axis] = []
+    for axis in axes:
+        if found and found[-1][1:] == (axis.size * axis.step, axis.size * axis.other):
+            found[-1] = axis._replace(size=found[-1].size * axis.size)
+        elif axis.size > 1:
+            found.append(axis)
+    return tuple(found) or (Axis(1, 0, 0),)
