@@ -1,9 +1,16 @@
 """Exports that load on first use, which shortens the way to a first result."""
 
 import contextvars
+import functools
 import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+
+def attach(package: dict[str, Any], sources: Mapping[str, str | Sequence[str]]) -> None:
+    """Makes these the exports of the package whose globals are given."""
+    names = exported(sources)
+    package.update(__all__=names, __dir__=names.copy, __getattr__=functools.partial(export, package, sources))
 
 
 def export(package: dict[str, Any], sources: Mapping[str, str | Sequence[str]], name: str) -> object:

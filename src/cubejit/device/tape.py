@@ -359,6 +359,10 @@ def peek(value: Int | Ref) -> int:
     return id(value.value) if isinstance(value, Ref) else value
 
 
+def div_ceil(a: Int, b: Int) -> Int:
+    return (a + (b - 1)) // b
+
+
 def least(a: Int, b: Int) -> Int:
     return a.min(b) if isinstance(a, Word) else b.min(a) if isinstance(b, Word) else min(a, b)
 

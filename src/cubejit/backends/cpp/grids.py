@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cubejit.device.tape import Int, greatest, least
+from cubejit.device.tape import Int, div_ceil, greatest, least
 from cubejit.ir import Cubes, Op, ops
 from cubejit.passes.coarsen import Coarsening
 
@@ -119,12 +119,12 @@ class OverGrid(Grid):
         for span in others:
             rows *= span
         width, height = self._tile(columns, rows)
-        tiles_down = _div_ceil(rows, height)
-        layers = _div_ceil(tiles_down, self.max_counts[1])
+        tiles_down = div_ceil(rows, height)
+        layers = div_ceil(tiles_down, self.max_counts[1])
         words = [columns, rows, *grid]
         for span in others[:-1]:  # `n * inverse >> 62` is `n // span` if both are below 2**31
             words += span, (1 << 62) // span + 1
-        return (_div_ceil(columns, width), _div_ceil(tiles_down, layers), layers), (width, height, 1), words
+        return (div_ceil(columns, width), div_ceil(tiles_down, layers), layers), (width, height, 1), words
 
     def _tile(self, columns: Int, rows: Int) -> tuple[Int, Int]:
         units = CUBE_UNITS
@@ -134,7 +134,7 @@ class OverGrid(Grid):
             return units, 1
         if self.coarsening.spacing > 1 or columns < units // 2:
             widest = greatest(least(units, _RAGGED_TILE_WIDTH), units // rows)
-            width = _div_ceil(columns, _div_ceil(columns, widest))
+            width = div_ceil(columns, div_ceil(columns, widest))
             return width, least(rows, units // width)
         height = least(rows, units // _TILE_WIDTH)
         return units // height // _TILE_WIDTH * _TILE_WIDTH, height
@@ -166,7 +166,3 @@ class OverGrid(Grid):
 def _cube(axis: str, small: bool) -> str:
     """A cube's place among all launches. A small grid is never cut along x."""
     return "blockIdx.x" if small and axis == "x" else f"first_{axis} + blockIdx.{axis}"
-
-
-def _div_ceil(a: Int, b: Int) -> Int:
-    return (a + (b - 1)) // b

@@ -17,7 +17,6 @@ from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.cpu import evenly, tile_width
 from cubejit.ops.products.cpu_kernels import BLOCK_DEPTH_BYTES, TILE_ROWS, add_products
-from cubejit.ops.products.registers import div_ceil
 
 _BLOCK_ROWS = 96 * TILE_ROWS
 _SMALL_COPY = 64 << 20  # bytes
@@ -95,12 +94,12 @@ class Tiled:
 
         units, cores = tile_width(problem.target, dtype, out.shape[-1]), problem.target.processors
         across, tiles = (
-            problem.groups * div_ceil(out.shape[-1], units),
-            div_ceil(math.prod(rows.shape), TILE_ROWS),
+            problem.groups * cj.div_ceil(out.shape[-1], units),
+            cj.div_ceil(math.prod(rows.shape), TILE_ROWS),
         )
         depth = evenly(factors.shape[2], BLOCK_DEPTH_BYTES // dtype.size)
-        pieces = factors.shape[1] * div_ceil(factors.shape[2], depth)
-        fewest = div_ceil(tiles, _BLOCK_ROWS // TILE_ROWS)
+        pieces = factors.shape[1] * cj.div_ceil(factors.shape[2], depth)
+        fewest = cj.div_ceil(tiles, _BLOCK_ROWS // TILE_ROWS)
         # A gradient's long sums are split among the cores, as far as its operands' size allows.
         room = (problem.x.nbytes + y.nbytes) // splitting.part_bytes(out.shape, dtype)
         parts = (
@@ -109,10 +108,10 @@ class Tiled:
         # Copying the factors costs each cube about as much as four tiles.
         down = min(
             range(fewest, fewest + cores),
-            key=lambda count: div_ceil(count * across * parts, cores) * (div_ceil(tiles, count) + 4),
+            key=lambda count: cj.div_ceil(count * across * parts, cores) * (cj.div_ceil(tiles, count) + 4),
         )
-        height, each = div_ceil(tiles, down), div_ceil(pieces, parts)
-        parts = div_ceil(pieces, each)
+        height, each = cj.div_ceil(tiles, down), cj.div_ceil(pieces, parts)
+        parts = cj.div_ceil(pieces, each)
         sums = splitting.new_parts(out, parts, dtype) if parts > 1 else out[None]
         first_of_group = channel * w.shape[-1]
         flat = images.as_strided(
@@ -122,7 +121,7 @@ class Tiled:
             flat, rows, summed, factors, sums, problem.epilogue, height * TILE_ROWS, depth, each
         )
         along_rows = abs(sums.steps[-2]) < abs(sums.steps[-1])
-        _multiply[(across, div_ceil(tiles, height), parts), units](product, along_rows)
+        _multiply[(across, cj.div_ceil(tiles, height), parts), units](product, along_rows)
         if parts > 1:
             splitting.add_up(sums, out, Epilogue())
 

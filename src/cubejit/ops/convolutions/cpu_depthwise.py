@@ -14,7 +14,6 @@ from cubejit.ops.parts import splitting
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.cpu import evenly, tile_width
-from cubejit.ops.products.registers import div_ceil
 
 _PART_BYTES = 256 << 10
 _MOST_TAPS = 16  # along a line: they are unrolled
@@ -80,7 +79,7 @@ class Depthwise:
         units = tile_width(target, dtype, y.shape[-1])
         while units * dtype.size > target.vector_bytes and -y.shape[-1] % units > y.shape[-1] // 6:
             units //= 2
-        across, count = div_ceil(y.shape[-1], units), math.prod(y.shape[:-2])
+        across, count = cj.div_ceil(y.shape[-1], units), math.prod(y.shape[:-2])
         if not problem.of_weights:
             weights = x.device.empty(w.shape, dtype)
             _convert.over(w.shape)(w, weights)

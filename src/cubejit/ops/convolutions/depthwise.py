@@ -24,7 +24,7 @@ from cubejit.ops.convolutions.depthwise_kernel import Strip, Work, forward, of_w
 from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.products.cpu import evenly
-from cubejit.ops.products.registers import div_ceil, with_registers
+from cubejit.ops.products.registers import with_registers
 
 _MOST_CHANNELS = 8  # of a group
 _WEIGHT_BYTES = 400  # the most of a unit's registers that one filter takes
@@ -47,7 +47,7 @@ def suits(problem: Convolution) -> bool:
 def candidates(problem: Convolution) -> list["Depthwise"]:
     piece = _pieces(problem)[0]
     weights = piece.w[0].size * problem.sum_type.size // 4
-    long = min(7, 8, key=lambda n: div_ceil(piece.y.shape[COLUMNS], n) * n)
+    long = min(7, 8, key=lambda n: cj.div_ceil(piece.y.shape[COLUMNS], n) * n)
     if not is_channels_last(piece.x):
         width = widest(piece.y, COLUMNS)
         blocks = [(1, width), (1, 2 * width), (1, width // 2 if width > 2 else 4 * width)]
@@ -163,7 +163,7 @@ class Depthwise:
         filling = self._resident(problem) * self.units / (images * planes * strips * sets)
         long = rows / (_SHORTEST_BAND * max(1, strip.lag))
         wanted, spacing = min(self.waves * filling, max(filling, long)), strip.axes[1].spacing
-        band = div_ceil(rows, spacing * max(1, int(wanted / spacing)))
+        band = cj.div_ceil(rows, spacing * max(1, int(wanted / spacing)))
         bands = strip.axes[1].runs(rows, band)
         items = images * planes * bands * strips
         if strip.channels_last:
@@ -172,7 +172,7 @@ class Depthwise:
             )
         else:
             lanes = min(sets, strip.most_lanes, max(1, self.units // (items // images)))
-        slots, blocks = self.units // lanes, div_ceil(sets, lanes)
+        slots, blocks = self.units // lanes, cj.div_ceil(sets, lanes)
         if not strip.channels_last and strips <= min(slots, 32):
             slots -= slots % strips  # cubes that share a row would each write parts of its sectors
         work = Work(
@@ -185,12 +185,12 @@ class Depthwise:
             cj.i32(band),
             tuple(map(cj.i32, problem.window.padding)),
         )
-        return work, blocks, div_ceil(items, slots)
+        return work, blocks, cj.div_ceil(items, slots)
 
     def _yield(self, problem: Convolution, strip: Strip, lanes: int) -> float:
         """The share of the units that work, less a charge for reading short or ragged pieces of a pixel."""
         sets, nbytes = len(problem.w) // strip.filters, lanes * strip.channels * problem.x.dtype.size
-        busy = self.units // lanes * sets / div_ceil(sets, lanes) / self.units
+        busy = self.units // lanes * sets / cj.div_ceil(sets, lanes) / self.units
         waste = 0 if lanes == sets else 8 + 2 * (32 - math.gcd(nbytes, 32)) + 8 * (nbytes % 128 > 0)
         return busy * nbytes / (nbytes + waste)
 

@@ -41,7 +41,7 @@ class Axis(NamedTuple):
 
     def runs(self, size: int, length: int) -> int:
         """How many runs of spaced results cover an axis."""
-        return min(size, self.spacing * -(-size // (self.spacing * length)))
+        return min(size, self.spacing * cj.div_ceil(size, self.spacing * length))
 
     def first(self, run: Any, length: Any) -> Any:
         block, phase = divmod(run, self.spacing)

@@ -40,7 +40,7 @@ class Strip:
 
     @property
     def channels(self) -> int:
-        return self.group[1] * -(-self.filters // self.group[0])
+        return self.group[1] * cj.div_ceil(self.filters, self.group[0])
 
     @property
     def lag(self) -> int:
@@ -90,7 +90,7 @@ class _Columns:
 
     def __init__(self, x: Flat, left: Any, columns: set[int]) -> None:
         self.places = {column: divmod(number, 32) for number, column in enumerate(sorted(columns))}
-        self.words = [cj.u32(0)] * -(-len(columns) // 32)
+        self.words = [cj.u32(0)] * cj.div_ceil(len(columns), 32)
         for column, (word, bit) in self.places.items():
             self.words[word] |= cj.u32(x.has(COLUMNS, left + column)) << bit
 

@@ -22,7 +22,7 @@ from cubejit.ops.convolutions.depthwise_arrays import (
 from cubejit.ops.convolutions.grouped_kernel import SIDE, VECTOR, Tiling, Work, forward, of_weights
 from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.products.cpu import evenly
-from cubejit.ops.products.registers import div_ceil, with_registers
+from cubejit.ops.products.registers import with_registers
 
 _MOST_HELD = 150  # registers, of a lane's weights or their sums
 
@@ -50,7 +50,7 @@ def candidates(problem: Convolution) -> list["Grouped"]:
         tall = evenly(rows, most_rows)
         together = max(n for n in range(1, 8) if tall % n == 0)
         registers = registers_for(held + 56 + (0 if problem.of_weights else 8 * together))
-        planes = evenly(div_ceil(len(problem.w), depth), most_planes * SIDE // depth) * depth // SIDE
+        planes = evenly(cj.div_ceil(len(problem.w), depth), most_planes * SIDE // depth) * depth // SIDE
         return Grouped(tall, together, max(registers, 96), planes)
 
     ways = [way(8, 4), way(4, 4), way(2, 2)]
@@ -75,11 +75,11 @@ class Grouped:
         tiling, problem = self.tiling(problem), in_three_dimensions(problem)
         (images, _, rows, columns, channels), period = problem.y.shape, _period(problem)
         blocks, down, units = (
-            div_ceil(channels, tiling.channels),
-            div_ceil(rows, tiling.rows),
+            cj.div_ceil(channels, tiling.channels),
+            cj.div_ceil(rows, tiling.rows),
             problem.target.plane_dim * self.planes,
         )
-        tiles = down * div_ceil((images - 1) * period + columns, SIDE)
+        tiles = down * cj.div_ceil((images - 1) * period + columns, SIDE)
         resident = resident_cubes(problem.target, units, self.registers, tiling.shared_bytes)
         wanted = evenly(tiles, max(1, resident // blocks))
         periods = cj.FastDivmod(period * tiling.across.stride), cj.FastDivmod(period)
@@ -107,7 +107,7 @@ def _period(problem: Convolution) -> int:
     across, padding, columns = Axis.of(problem)[-1], problem.window.padding[-1], problem.y.shape[COLUMNS]
     reach = across.reach(columns)
     shared = max(problem.x.shape[COLUMNS] + padding, reach - padding)
-    return max(columns, div_ceil(min(reach, shared), across.stride))
+    return max(columns, cj.div_ceil(min(reach, shared), across.stride))
 
 
 def _vectors(x: cj.Array) -> Flat:

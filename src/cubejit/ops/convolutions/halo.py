@@ -11,7 +11,6 @@ from cubejit.ops.convolutions.halo_kernel import FILTERS, SIZE, Tiling, convolve
 from cubejit.ops.convolutions.problem import Candidate, Convolution
 from cubejit.ops.parts import packing
 from cubejit.ops.parts.warpgroups import GROUP
-from cubejit.ops.products.registers import div_ceil
 
 _KERNEL = cj.kernel(convolve, checked=False)
 _BLOCKS = (128, 64, 32)  # the bytes of channels that a box can have
@@ -71,7 +70,7 @@ class Halo:
     def tiling(self, problem: Convolution) -> Tiling:
         *taps, channels = halo_folding.filter_shape(problem)
         unit_axis = (1,) * (len(taps) == 1)
-        block = min(_BLOCKS, key=lambda block: div_ceil(channels * SIZE, block) * (block + 16))
+        block = min(_BLOCKS, key=lambda block: cj.div_ceil(channels * SIZE, block) * (block + 16))
         return Tiling(
             self.rows,
             self.columns,
@@ -79,15 +78,15 @@ class Halo:
             (*unit_axis, *taps),
             (*unit_axis, *problem.window.dilation),
             block,
-            div_ceil(channels * SIZE, block),
+            cj.div_ceil(channels * SIZE, block),
             len(problem.w) <= FILTERS,
             problem.target.shared_bytes,
         )
 
     def tiles(self, problem: Convolution) -> int:
         height, width = _plane(problem)
-        in_plane = div_ceil(height, self.rows) * div_ceil(width, self.columns)
-        return problem.rows // (height * width) * in_plane * div_ceil(len(problem.w), FILTERS)
+        in_plane = cj.div_ceil(height, self.rows) * cj.div_ceil(width, self.columns)
+        return problem.rows // (height * width) * in_plane * cj.div_ceil(len(problem.w), FILTERS)
 
     def cycles(self, problem: Convolution) -> float:
         """An estimate, which only has to put the fastest among the first few."""
@@ -98,7 +97,7 @@ class Halo:
         each = math.hypot(products * max(tiling.pixels / 2, 16 + tiling.pixels / 4), loading / 80) + 200
         storing = 1000 + tiling.pixels * (50 if problem.epilogue.function else 4)
         each = max(each, (each + storing) / self.groups)
-        return (div_ceil(self.tiles(problem), problem.target.processors) + 0.5) * each
+        return (cj.div_ceil(self.tiles(problem), problem.target.processors) + 0.5) * each
 
 
 def _is_strided(problem: Convolution) -> bool:
@@ -118,8 +117,8 @@ def _plane(problem: Convolution) -> tuple[int, int]:
 def _every(problem: Convolution) -> Iterator[Halo]:
     """Patches that cut the result evenly, and fit."""
     height, width = _plane(problem)
-    widths = {div_ceil(width, div_ceil(width, most)) for most in range(8, 257, 8)}
-    heights = {div_ceil(height, div_ceil(height, most)) for most in range(1, 33)}
+    widths = {cj.div_ceil(width, cj.div_ceil(width, most)) for most in range(8, 257, 8)}
+    heights = {cj.div_ceil(height, cj.div_ceil(height, most)) for most in range(1, 33)}
     for rows, columns, groups in itertools.product(
         heights, widths, (2, 3) if problem.epilogue.function else (2,)
     ):

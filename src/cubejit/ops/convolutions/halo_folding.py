@@ -14,7 +14,6 @@ from cubejit.ops.convolutions.problem import Convolution, Window
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.packing import ALIGN
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.products.registers import div_ceil
 
 _MOST_CHANNELS = 64  # after folding
 
@@ -26,7 +25,7 @@ def can_fold(problem: Convolution) -> bool:
 def filter_shape(problem: Convolution) -> tuple[int, ...]:
     """Its taps and channels, once folded."""
     stride = problem.window.stride
-    return *map(div_ceil, problem.taps, stride), math.prod(stride) * problem.w.shape[-1]
+    return *map(cj.div_ceil, problem.taps, stride), math.prod(stride) * problem.w.shape[-1]
 
 
 def scratch_bytes(problem: Convolution) -> int:
@@ -79,7 +78,7 @@ def repair(problem: Convolution, flag: cj.Array) -> None:
 def _shapes(problem: Convolution) -> tuple[tuple[int, ...], tuple[int, ...]]:
     (*taps, channels), lanes = filter_shape(problem), ALIGN // problem.x.dtype.size
     sizes = [pixels + reach - 1 for pixels, reach in zip(problem.y.shape[1:-1], taps, strict=True)]
-    padded = div_ceil(channels, lanes) * lanes
+    padded = cj.div_ceil(channels, lanes) * lanes
     return (len(problem.x), *sizes, padded), (len(problem.w), *taps, padded)
 
 
@@ -99,7 +98,7 @@ def _fold(
         for *phase, channel in itertools.product(*map(range, stride), range(channels))
     ]
     lanes = out.vector_size
-    for number in cj.unroll(range(div_ceil(len(values), lanes))):
+    for number in cj.unroll(range(cj.div_ceil(len(values), lanes))):
         some = values[number * lanes : (number + 1) * lanes]
         out[image, *pixel, number] = cj.vector(*some, *[0] * (lanes - len(some)))
     if flag is not None and cj.isnan(sum(cj.f32(value) * 0 for value in values)):

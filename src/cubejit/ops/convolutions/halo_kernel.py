@@ -103,7 +103,7 @@ class Tiling:
 
 
 def _eights(count: int) -> int:
-    return -(-count // 8) * 8
+    return cj.div_ceil(count, 8) * 8
 
 
 def convolve(

@@ -101,7 +101,7 @@ def _work(problem: Convolution) -> Work:
     common = problem.target, x.dtype, problem.groups
     if problem.of_weights:
         shares = _shares(problem)
-        steps, splits = -(-shares[0].rows * _SIZE // ROW_BYTES), _most_splits(problem, shares)
+        steps, splits = cj.div_ceil(shares[0].rows * _SIZE, ROW_BYTES), _most_splits(problem, shares)
         return Work(*common, filters, _columns(problem), steps, splits, nbytes, "tma", cj.f32.size, n_unit=64)
     # A filter that runs across k needs tiles of whole boxes, or else a copy that turns it.
     w, n_unit = _forwards(w)[0], 16
@@ -126,7 +126,7 @@ def _work(problem: Convolution) -> Work:
 
 def _shares(problem: Convolution) -> list[Convolution]:
     """A filter's gradient is summed in two halves of the batch if whole copies leave no room to split k."""
-    half = -(-len(problem.x) // 2)
+    half = cj.div_ceil(len(problem.x), 2)
     whole = _most_splits(problem, [problem])
     if half == len(problem.x) or whole >= _ENOUGH_SPLITS:
         return [problem]
@@ -161,11 +161,11 @@ def _block_bytes(problem: Convolution) -> int:
     """Narrow blocks waste less on padding, but each has a cost of its own."""
     nbytes = problem.w.shape[-1] * _SIZE
     usable = [block for block in _BLOCKS if problem.groups == 1 or nbytes % block == 0]
-    return min(usable, key=lambda block: -(-nbytes // block) * (block + 32))
+    return min(usable, key=lambda block: cj.div_ceil(nbytes, block) * (block + 32))
 
 
 def _blocks(problem: Convolution) -> int:
-    return -(-problem.w.shape[-1] * _SIZE // _block_bytes(problem))
+    return cj.div_ceil(problem.w.shape[-1] * _SIZE, _block_bytes(problem))
 
 
 def _taps(problem: Convolution) -> Taps:

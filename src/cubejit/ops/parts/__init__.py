@@ -21,10 +21,4 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.parts.scheduler import TileScheduler as TileScheduler
     from cubejit.ops.parts.writers import TileWriter as TileWriter
 else:
-    __all__ = lazy.exported(_SOURCES)
-
-    def __getattr__(name: str) -> object:
-        return lazy.export(globals(), _SOURCES, name)
-
-    def __dir__() -> list[str]:
-        return __all__
+    lazy.attach(globals(), _SOURCES)

@@ -55,13 +55,13 @@ class Plan:
 
     def parts(self, work: Work) -> int:
         """The number of parts that k is really cut into."""
-        return -(-work.steps // self._steps_each(work))
+        return cj.div_ceil(work.steps, self._steps_each(work))
 
     def grid(self, work: Work) -> tuple[int, int]:
         """The rows and columns of tiles, with those of a cluster counted as one."""
         tiling = self.tiling
         height, width = tiling.m * (1 + (tiling.shared == "b")), tiling.n * (1 + (tiling.shared == "a"))
-        return -(-work.m // height), -(-work.n // width)
+        return cj.div_ceil(work.m, height), cj.div_ceil(work.n, width)
 
     def launch(
         self, work: Work, a: Operand, b: Operand, out: cj.Array, epilogue: Any, row_axes: int = 1
@@ -80,7 +80,7 @@ class Plan:
         kernel(*args, cj.i32(work.steps), work.depth_bytes, tiling)
 
     def _steps_each(self, work: Work) -> int:
-        return -(-work.steps // max(1, min(self.splits, work.most_splits)))
+        return cj.div_ceil(work.steps, max(1, min(self.splits, work.most_splits)))
 
     def _turns(self, work: Work) -> int:
         return work.batches * math.prod(self.grid(work)) * self.parts(work)
@@ -89,7 +89,7 @@ class Plan:
         """An estimate from an H100's timings, which only has to put the fastest among the first few."""
         tiling, processors = self.tiling, work.target.processors
         steps, cubes = self._steps_each(work), self._turns(work) * tiling.cluster
-        waves, splits = -(-cubes // processors), self.parts(work)
+        waves, splits = cj.div_ceil(cubes, processors), self.parts(work)
         # A stage takes as long as its products, or filling shared memory, or the cube's share of the loads.
         loaded = tiling.m / (1 + (tiling.shared == "a")) + tiling.n / (1 + (tiling.shared == "b"))
         step = max(tiling.m * tiling.n / 32, (tiling.m + tiling.n) * ROW_BYTES / 56, loaded * ROW_BYTES / 47)

@@ -29,7 +29,7 @@ def add_up(parts: cj.Array, out: cj.Array, epilogue: Any) -> None:
     ):
         helpers *= 2
     width = _UNITS // helpers
-    _add_up[-(-out.size // width), (width, helpers)](parts, out, epilogue)
+    _add_up[cj.div_ceil(out.size, width), (width, helpers)](parts, out, epilogue)
 
 
 @cj.kernel(checked=False)

@@ -7,7 +7,7 @@ import cubejit as cj
 from cubejit.ops.products import cpu_kernels as kernels
 from cubejit.ops.products.cpu_kernels import TILE_ROWS
 from cubejit.ops.products.problem import Candidate, Problem
-from cubejit.ops.products.registers import Parts, div_ceil, is_turned
+from cubejit.ops.products.registers import Parts, is_turned
 
 _UNROLLED_DEPTH = 8
 _LONG_ROW = 256
@@ -32,7 +32,7 @@ def tile_width(target: cj.Target, dtype: cj.DType, columns: int) -> int:
 
 def evenly(length: int, most: int) -> int:
     """The size of the fewest equal pieces that cover a length."""
-    return div_ceil(length, div_ceil(length, most))
+    return cj.div_ceil(length, cj.div_ceil(length, most))
 
 
 def _launch(
@@ -44,7 +44,7 @@ def _launch(
     block: tuple[int, int],
 ) -> None:
     """A cube has a `block` of the result, and each unit a `tile` in its registers."""
-    down, across = map(div_ceil, _oriented(problem, turned), block)
+    down, across = map(cj.div_ceil, _oriented(problem, turned), block)
     wanted = problem.target.processors // (down * across * problem.batches)
     parts = Parts(problem, problem.k, min(wanted, math.prod(block) * problem.k // _LEAST_PART))
     a, b, out = (problem.b.mT, problem.a.mT, parts.out.mT) if turned else (problem.a, problem.b, parts.out)
@@ -69,12 +69,14 @@ class Direct:
         units, spare = min(lanes, 1 << (n - 1).bit_length()), target.vector_registers - 2
         # Where each lane walks down a column of its own, more of them would only crowd the cache.
         most = 1 if is_turned(problem.a.mT if self.turned else problem.b) else spare // 2
-        across = div_ceil(n, units)
+        across = cj.div_ceil(n, units)
 
         def cycles(tile: tuple[int, int]) -> float:
             """Of the busiest core, for a step along k: the products, the loads, or one sum's latency."""
-            cubes = div_ceil(m, tile[0]) * div_ceil(across, tile[1]) * problem.batches
-            return div_ceil(cubes, target.processors) * (max(math.prod(tile), 8) + tile[0] / 2 + 2 * tile[1])
+            cubes = cj.div_ceil(m, tile[0]) * cj.div_ceil(across, tile[1]) * problem.batches
+            return cj.div_ceil(cubes, target.processors) * (
+                max(math.prod(tile), 8) + tile[0] / 2 + 2 * tile[1]
+            )
 
         widths = {evenly(across, columns) for columns in range(1, most + 1)}
         tiles = ((evenly(m, min(2 * TILE_ROWS, spare // columns - 1)), columns) for columns in sorted(widths))
@@ -90,7 +92,7 @@ class Sweeps:
         m, n = _oriented(problem, self.turned)
         rows = evenly(m, 2 * TILE_ROWS)
         units = tile_width(problem.target, problem.sum_type, n) if rows <= 2 else _lanes(problem)
-        columns = units * evenly(div_ceil(n, units), kernels.SWEEP_COLUMNS // units)
+        columns = units * evenly(cj.div_ceil(n, units), kernels.SWEEP_COLUMNS // units)
         _launch(kernels.sweeps, problem, self.turned, units, (rows, 1), (rows, columns))
 
 
@@ -114,12 +116,12 @@ class Blocked:
     def run(self, problem: Problem) -> None:
         m, n = _oriented(problem, self.turned)
         units, cores = tile_width(problem.target, problem.sum_type, n), problem.target.processors
-        tiles, panels = div_ceil(m, TILE_ROWS), div_ceil(n, units)
+        tiles, panels = cj.div_ceil(m, TILE_ROWS), cj.div_ceil(n, units)
 
         def cycles(block: tuple[int, int]) -> float:
             """Of the busiest core, for a step along k. Copying a row or a panel costs as much as using it."""
-            cubes = div_ceil(tiles, block[0]) * div_ceil(panels, block[1]) * problem.batches
-            return div_ceil(cubes, cores) * (block[0] + 2) * (block[1] + 0.3)
+            cubes = cj.div_ceil(tiles, block[0]) * cj.div_ceil(panels, block[1]) * problem.batches
+            return cj.div_ceil(cubes, cores) * (block[0] + 2) * (block[1] + 0.3)
 
         heights = {evenly(tiles, most) for most in range(1, kernels.BLOCK_ROWS // TILE_ROWS + 1)}
         breadths = {evenly(panels, most) for most in range(1, kernels.BLOCK_PANELS + 1)}

@@ -19,7 +19,6 @@ from cubejit.ops.products.registers import (
     Span,
     added,
     as_matrix,
-    div_ceil,
     is_turned,
     load,
     store,
@@ -38,7 +37,7 @@ def can_run(problem: Problem) -> bool:
 def fit(length: int, most: int, dtype: cj.DType) -> int:
     """The size of blocks of at most `most` that cover a length evenly, in whole vectors."""
     width = math.gcd(length, most, VECTOR_BYTES // dtype.size)
-    return width * div_ceil(length // width, div_ceil(length, most))
+    return width * cj.div_ceil(length // width, cj.div_ceil(length, most))
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Direct:
     registers: int | None = None
 
     def blocks(self, problem: Problem) -> tuple[int, ...]:
-        return (*problem.batch, div_ceil(problem.m, self.rows), div_ceil(problem.n, self.columns))
+        return (*problem.batch, cj.div_ceil(problem.m, self.rows), cj.div_ceil(problem.n, self.columns))
 
     def run(self, problem: Problem) -> None:
         a, b = problem.a, problem.b.mT
@@ -71,10 +70,10 @@ class Direct:
         units, sum_bytes = UNITS, self.rows * self.columns * problem.sum_type.size
         while self.team > 1 and units * sum_bytes > min(_SHARED_BYTES, problem.target.shared_bytes):
             units //= 2
-        team, blocks, steps = min(self.team, units), self.blocks(problem), div_ceil(problem.k, self.depth)
+        team, blocks, steps = min(self.team, units), self.blocks(problem), cj.div_ceil(problem.k, self.depth)
         parts, count = Parts(problem, steps, self.splits), math.prod(blocks)
         dim = (team, units // team) if self.adjacent else (units // team, team)
-        with_registers(_multiply, self.registers)[(div_ceil(count, units // team), parts.count), dim](
+        with_registers(_multiply, self.registers)[(cj.div_ceil(count, units // team), parts.count), dim](
             operands[0]((self.rows, self.depth)),
             operands[1]((self.columns, self.depth)),
             as_result(parts.out, (self.rows, self.columns), may_turn=False),

@@ -66,7 +66,7 @@ def _work(problem: Problem) -> Work:
         problem.batches,
         problem.m,
         problem.n,
-        steps=-(-problem.k * a.dtype.size // ROW_BYTES),
+        steps=cj.div_ceil(problem.k * a.dtype.size, ROW_BYTES),
         most_splits=room // splitting.part_bytes(problem.out.shape, problem.sum_type),
         nbytes=nbytes,
         route=route_for(problem.out),

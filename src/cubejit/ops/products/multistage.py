@@ -12,7 +12,6 @@ from cubejit.ops.products.registers import (
     Matrix,
     Parts,
     as_matrix,
-    div_ceil,
     is_turned,
     vector_width,
 )
@@ -36,7 +35,7 @@ TILINGS = (
 
 def can_run(problem: Problem) -> bool:
     a, b = (_multiplied_as(x.dtype, problem) for x in (problem.a, problem.b))
-    tiles = problem.batches * div_ceil(problem.m, 32) * div_ceil(problem.n, 32)
+    tiles = problem.batches * cj.div_ceil(problem.m, 32) * cj.div_ceil(problem.n, 32)
     fits = max(problem.m, problem.n, problem.k, tiles) < 2**31 - 1024
     return fits and all(problem.target.has(f"mma.{dtype}") for dtype in (a, b))
 
@@ -94,10 +93,10 @@ class Multistage:
         parts.finish()
 
     def _steps(self, problem: Problem) -> int:
-        return div_ceil(problem.k * problem.a.dtype.size, DEPTH_BYTES)
+        return cj.div_ceil(problem.k * problem.a.dtype.size, DEPTH_BYTES)
 
     def _tiles(self, problem: Problem) -> int:
-        return problem.batches * div_ceil(problem.m, self.tiling.m) * div_ceil(problem.n, self.tiling.n)
+        return problem.batches * cj.div_ceil(problem.m, self.tiling.m) * cj.div_ceil(problem.n, self.tiling.n)
 
     def split_to_fill(self, problem: Problem) -> "Multistage":
         wanted = 8 * problem.target.processors // (self._tiles(problem) * self.tiling.planes)
@@ -106,7 +105,7 @@ class Multistage:
     def cycles(self, problem: Problem) -> float:
         """An estimate, which only has to put the fastest among the first few."""
         tiling = self.tiling
-        cubes = div_ceil(self._tiles(problem) * self.splits, problem.target.processors)
+        cubes = cj.div_ceil(self._tiles(problem) * self.splits, problem.target.processors)
         multiplying = tiling.m * tiling.n / (7.5 if problem.a.dtype is cj.f64 else 15.5)
         step = (multiplying**6 + (2.8 * (tiling.m + tiling.n)) ** 6) ** (1 / 6)  # or else loading
         idling = max(1, 4 / (cubes * tiling.planes)) * (1.2 if cubes * tiling.planes < 8 else 1)

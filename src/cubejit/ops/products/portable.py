@@ -17,7 +17,6 @@ from cubejit.ops.products.registers import (
     Span,
     added,
     as_matrix,
-    div_ceil,
     store,
     with_registers,
 )
@@ -51,7 +50,7 @@ class Portable:
         """The operands are m x k and n x k."""
         tile_bytes = 2 * (self.m + self.n + 2 * _RUN) * self.depth * problem.sum_type.size
         depth = self.depth if tile_bytes <= problem.target.shared_bytes else _SLAB
-        steps = div_ceil(problem.k, depth)
+        steps = cj.div_ceil(problem.k, depth)
         parts = Parts(problem, steps, self.splits)
         a, b = (
             cut((length, depth), min(_RUN, length * depth // self.units))
@@ -63,7 +62,7 @@ class Portable:
             b,
             as_result(parts.out, (self.m, self.n), _RUN, may_turn=False),
             parts.epilogue,
-            (*problem.batch, div_ceil(problem.m, self.m), div_ceil(problem.n, self.n)),
+            (*problem.batch, cj.div_ceil(problem.m, self.m), cj.div_ceil(problem.n, self.n)),
             (steps, parts.steps_each),
             replace(self, depth=depth, splits=min(parts.count, 2)),
             problem.sum_type,
@@ -71,7 +70,7 @@ class Portable:
         parts.finish()
 
     def _tiles(self, problem: Problem) -> int:
-        return div_ceil(problem.m, self.m) * div_ceil(problem.n, self.n)
+        return cj.div_ceil(problem.m, self.m) * cj.div_ceil(problem.n, self.n)
 
     def split_to_fill(self, problem: Problem) -> "Portable":
         wanted = (
@@ -84,7 +83,7 @@ class Portable:
 
     def cycles(self, problem: Problem) -> float:
         """An estimate, which only has to put the fastest among the first few."""
-        cubes = div_ceil(self._tiles(problem) * problem.batches * self.splits, problem.target.processors)
+        cubes = cj.div_ceil(self._tiles(problem) * problem.batches * self.splits, problem.target.processors)
         per_product = 1 + 1.5 / self.rows + 1.5 / self.columns + 8 / self.m + 8 / self.n
         idling = max(1, math.sqrt(384 * 128 / (cubes * self.units * self.registers)))
         length = problem.k / self.splits + 2 * self.depth
@@ -106,7 +105,7 @@ _TILINGS = (
 
 
 def can_run(problem: Problem) -> bool:
-    return problem.batches * div_ceil(problem.m, 16) * div_ceil(problem.n, 32) < 2**32
+    return problem.batches * cj.div_ceil(problem.m, 16) * cj.div_ceil(problem.n, 32) < 2**32
 
 
 def suits(problem: Problem) -> bool:

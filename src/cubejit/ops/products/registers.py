@@ -23,10 +23,6 @@ def with_registers(function: Callable[..., None], registers: int | None) -> cj.K
     return cj.kernel(function, checked=False, max_registers=registers)
 
 
-def div_ceil(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def is_turned(x: cj.Array) -> bool:
     """Whether neighbours in memory lie down a column."""
     return x.shape[-2] > 1 and (x.shape[-1] == 1 or abs(x.strides[-2]) < abs(x.strides[-1]))
@@ -134,8 +130,8 @@ class Parts:
         *outer, length = problem.out.shape
         row_bytes = packing.padded_length(length, problem.sum_type) * problem.sum_type.size
         most = (problem.room - taken_bytes) // (math.prod(outer) * row_bytes)
-        self.steps_each = div_ceil(steps, max(1, min(splits, most)))
-        self.count = div_ceil(steps, self.steps_each)
+        self.steps_each = cj.div_ceil(steps, max(1, min(splits, most)))
+        self.count = cj.div_ceil(steps, self.steps_each)
         self._problem = problem
         self.out, self.epilogue = problem.out, problem.epilogue
         if self.count > 1:

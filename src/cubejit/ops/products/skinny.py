@@ -3,9 +3,10 @@
 import math
 from dataclasses import replace
 
+import cubejit as cj
 from cubejit.ops.products.direct import UNITS, Direct, can_run, fit
 from cubejit.ops.products.problem import Problem
-from cubejit.ops.products.registers import div_ceil, is_turned, vector_width
+from cubejit.ops.products.registers import is_turned, vector_width
 
 __all__ = ["can_run", "candidates", "suits"]
 
@@ -37,7 +38,7 @@ def plans(problem: Problem, along_k: bool, width: int) -> list[Direct]:
     rows, columns = (many, few) if is_tall else (few, many)
     block = Direct(rows, columns, width if along_k else 4, adjacent=along_k, registers=registers)
 
-    blocks, steps = math.prod(block.blocks(problem)), div_ceil(problem.k, block.depth)
+    blocks, steps = math.prod(block.blocks(problem)), cj.div_ceil(problem.k, block.depth)
     wanted = _BUSY_UNITS * problem.target.processors / blocks
     # A team that lies along k must be wide enough to read whole lines, and one across it leave room for that.
     least, most = (16, UNITS) if along_k else (1, max(16, UNITS // blocks))

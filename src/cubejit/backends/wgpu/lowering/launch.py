@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cubejit.backends.wgpu.lowering.expressions import WORD, Emitter, Expr, Replacement, expand, from_words
-from cubejit.device.tape import Int
+from cubejit.device.tape import Int, div_ceil
 from cubejit.errors import LaunchError
 from cubejit.ir import Cubes, DType, Op, Over, Parameter, Program, Region, Value, ops
 from cubejit.ir.dtypes import i32, i64, u32, u64
@@ -45,13 +45,13 @@ class Grid:
         sizes = sizes[: len(self.axes)]
         spans = self.coarsening.needed(sizes)
         total: Int = math.prod(spans)
-        cubes = total if isinstance(self.form, Cubes) else _div_ceil(total, self.units)
-        rows = _div_ceil(cubes, _MOST_CUBES)
-        z = _div_ceil(rows, _MOST_CUBES)
+        cubes = total if isinstance(self.form, Cubes) else div_ceil(total, self.units)
+        rows = div_ceil(cubes, _MOST_CUBES)
+        z = div_ceil(rows, _MOST_CUBES)
         if z > _MOST_CUBES:
             raise LaunchError(f"the launch has {cubes} cubes, but the most on wgpu is {_MOST_CUBES}**3")
-        y = _div_ceil(rows, z)
-        return [_div_ceil(cubes, y * z), y, z], [total, *sizes, *spans]
+        y = div_ceil(rows, z)
+        return [div_ceil(cubes, y * z), y, z], [total, *sizes, *spans]
 
 
 def read_launch(program: Program, grid: Grid) -> None:
@@ -103,7 +103,3 @@ def _unravel(place: Expr, sizes: Sequence[Expr]) -> list[Expr]:
         found.append(place - rest * size)
         place = rest
     return [*found, place][: len(sizes)]
-
-
-def _div_ceil(a: Int, b: Int) -> Int:
-    return (a + (b - 1)) // b
