@@ -187,9 +187,11 @@ __all__ = [
     "DeadlockError",
     "Device",
     "Error",
+    "Event",
     "FastDivmod",
     "Forwarded",
     "Fragment",
+    "Graph",
     "Im2colLayout",
     "Im2colReader",
     "Kernel",
@@ -198,6 +200,7 @@ __all__ = [
     "LaunchError",
     "PermutedLayout",
     "RaceError",
+    "Stream",
     "Swizzle",
     "SwizzledLayout",
     "Target",
@@ -352,6 +355,9 @@ _LAZY_SOURCES = {
     "lang.layouts": ("Im2colLayout", "PermutedLayout", "SwizzledLayout", "TiledLayout"),
     "lang.matrices.fragments": ("Fragment",),
     "lang.views": ("View",),
+    "device.events": ("Event",),
+    "runtime.graphs": ("Graph",),
+    "runtime.streams": ("Stream",),
 }
 
 
@@ -361,6 +367,7 @@ def __dir__() -> list[str]:
 
 if TYPE_CHECKING:
     from cubejit import ops as ops
+    from cubejit.device.events import Event
     from cubejit.lang.asynchronous import tma
     from cubejit.lang.asynchronous.barriers import Barrier
     from cubejit.lang.asynchronous.copies import commit_copies, copy_async, wait_copies
@@ -371,6 +378,8 @@ if TYPE_CHECKING:
     from cubejit.lang.matrices import mma, wgmma
     from cubejit.lang.matrices.fragments import Fragment
     from cubejit.lang.views import View
+    from cubejit.runtime.graphs import Graph
+    from cubejit.runtime.streams import Stream
 
     CUBE_DIM: int
     CUBE_DIM_X: int

@@ -202,6 +202,18 @@ def streams():
     assert gpu.time(lambda: None, 2) == gpu.time_cold(lambda: None, lambda: None) == 0.25
 
 
+def graphs():
+    x, side = cj.device("hip").zeros(128), cj.Stream("hip")
+    with cj.Graph() as graph:
+        fill[2, 64](cj.static(x), cj.f32(1))
+    (capturing,) = (call[1] for call in fake.calls if call[0] == "hipStreamBeginCapture")
+    assert fake.launches[-1].stream == capturing != side.handle
+    with side:
+        graph.replay()
+    assert [call[2] for call in fake.calls if call[0] == "hipGraphLaunch"] == [side.handle]
+    assert side.record().is_done()
+
+
 def frameworks_on_rocm():
     class Lender:
         def __dlpack_device__(self):
@@ -225,8 +237,8 @@ def frameworks_on_rocm():
 
 
 fake = Runtime()
-runtime.api, runtime.address = lambda: fake, cache(fake.native)
-for scenario in opening, memory, launching, large_grids, late_failures, streams, frameworks_on_rocm:
+runtime.BINDINGS.module, runtime.address = fake, cache(fake.native)
+for scenario in opening, memory, launching, large_grids, late_failures, streams, graphs, frameworks_on_rocm:
     scenario()
 cj.device("hip").context.driver.unload((1, b""))
 used = set(re.findall(r'(?:call\("|\(\)\.)(hip[A-Z]\w+)[("]', inspect.getsource(runtime)))

@@ -14,6 +14,7 @@ import numpy as np
 
 from cubejit.device import alarm, dlpack, scope
 from cubejit.device.memory import Memory, address_of, download, span, strided
+from cubejit.errors import LaunchError
 from cubejit.ir import DType, dtypes
 
 if TYPE_CHECKING:
@@ -114,6 +115,8 @@ class Array:
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A copy on the host. Waits for the kernels that were launched on this array."""
+        if scope.recording.get():
+            raise LaunchError("cannot read an array while a graph is captured: its launches have not run")
         scope.spoil()
         host = np.empty(self.shape, self._view.dtype)
         download(self.memory, self._view, host)

@@ -8,6 +8,7 @@ import operator
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ import numpy as np
 from cubejit.device import alarm, dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.backend import Compiler, Executable, Source
+from cubejit.device.events import Event
 from cubejit.device.memory import ALIGNMENT, Memory, address_of
 from cubejit.ir import DType, dtypes
 from cubejit.targets import Target
@@ -63,11 +65,35 @@ class Device(ABC):
 
     def is_capturing(self) -> bool:
         """Whether launches now go into a graph instead of running."""
-        return False
+        return scope.recording.get() is not None
 
     def current_stream(self) -> int:
         """The stream for work on arrays that bring none of their own."""
         return 0
+
+    def new_stream(self) -> int:
+        """A device without streams has only 0, on which all work runs in order."""
+        return 0
+
+    def release_stream(self, stream: int) -> None:  # noqa: B027
+        """Takes back what `new_stream` gave."""
+
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        """Makes a stream the current one."""
+        return nullcontext()
+
+    def event(self, stream: int) -> Event:
+        """The point that a stream's queue has reached."""
+        self.sync()
+        return Event()
+
+    def queue_wait(self, stream: int, event: Event) -> None:
+        """Makes a stream wait for an event, which may be another device's."""
+        event.sync()
+
+    def graph_of(self, work: Callable[[int], None]) -> Callable[[int], None]:
+        """A quicker form of a function that queues the same launches at each call, on the given stream."""
+        return work
 
     def order(self, first: int, then: int) -> None:  # noqa: B027
         """Makes the stream `then` wait for what is queued on the stream `first`."""
@@ -84,6 +110,7 @@ class Device(ABC):
         return self.new(shape, dtype, zeroed=False)
 
     def zeros(self, shape: int | Sequence[int], dtype: Any = dtypes.f32) -> Array:
+        """An array of zeros in C order."""
         return self.new(shape, dtype, zeroed=True)
 
     def new(self, shape: int | Sequence[int], dtype: Any, zeroed: bool) -> Array:
@@ -99,6 +126,8 @@ class Device(ABC):
             memory, address = self.allocate(nbytes)
             if zeroed:
                 memory.clear(address, nbytes)
+        if zeroed and (graph := scope.recording.get()):  # each replay starts from zeros
+            graph.clears(self, memory, address, nbytes)
         return Array(self, memory, address, sizes, tuple(reversed(strides)), element)
 
     def array(self, host: Any) -> Array:

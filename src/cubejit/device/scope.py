@@ -1,9 +1,9 @@
-"""What a host function's call changes for the arrays that are made and used inside it."""
+"""What a host function's call, or a graph's recording, changes for the arrays that are used inside it."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from cubejit.device.memory import Memory
 
@@ -26,7 +26,16 @@ class Scope(Protocol):
         """Says that the host has touched an array's elements, so the call cannot be replayed."""
 
 
+class Recording(Protocol):
+    def uses(self, device: Device, operand: Any, written: bool) -> None:
+        """Names an array that the graph's caller can reach."""
+
+    def clears(self, device: Device, memory: Memory, address: int, nbytes: int) -> None:
+        """Adds a step that writes zeros."""
+
+
 current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+recording: ContextVar[Recording | None] = ContextVar("recording", default=None)
 
 
 def spoil() -> None:

@@ -3,6 +3,7 @@
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
 from typing import Any
 
@@ -12,6 +13,7 @@ from cubejit.device import dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.device import Device
 from cubejit.device.memory import strided
+from cubejit.errors import LaunchError
 from cubejit.ir import DType
 from cubejit.runtime.operands import CuPyArray, DLPackArray, NumPyArray, Operand, OwnArray, TorchTensor
 
@@ -40,20 +42,48 @@ def allocator(
             getattr(torch, name), *sizes, dtype=getattr(torch, dtype.host_name), device=place
         )
     if kind is CuPyArray:
-        return functools.partial(_cupy_array, name, device.dlpack_device[1], shape, dtype.dtype)
+        return functools.partial(_cupy_array, name, device, shape, dtype.dtype)
     return functools.partial(_own_array, device, shape, dtype, zeroed)
 
 
-def _cupy_array(name: str, ordinal: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+def _cupy_array(name: str, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
     cupy = sys.modules["cupy"]
-    with cupy.cuda.Device(ordinal):
-        return getattr(cupy, name)(shape, dtype)
+    with cupy.cuda.Device(device.dlpack_device[1]):
+        array, stream = getattr(cupy, name)(shape, dtype), cupy.cuda.get_current_stream()
+        if stream.ptr and stream.is_capturing():  # CuPy would give the graph's memory to the next array
+            device.hold(array, stream.ptr)
+        return array
 
 
 def _own_array(device: Device, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> Array:
     outside = copy_context()
     outside.run(scope.current.set, None)
     return outside.run(device.new, shape, dtype, zeroed)
+
+
+def without_torch_work() -> AbstractContextManager[object]:
+    """Refuses PyTorch's operations, which would run now and be missing from a `cj.Graph`."""
+    return _torch_refusal()() if "torch" in sys.modules else nullcontext()
+
+
+@functools.cache
+def _torch_refusal() -> Any:
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class Refusal(TorchDispatchMode):  # type: ignore[misc]
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return False  # that would import it, which takes seconds
+
+        def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if not (operation.is_view or "empty" in operation.name() or scope.current.get()):
+                raise LaunchError(
+                    f"a cj.Graph records only cubejit's launches, not PyTorch's {operation.name()}; "
+                    "move that out of the block, or capture both with torch.cuda.graph"
+                )
+            return operation(*args, **kwargs or {})
+
+    return Refusal
 
 
 @functools.cache

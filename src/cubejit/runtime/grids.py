@@ -7,6 +7,7 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cubejit.device import scope
 from cubejit.device.tape import Int, Ref, peek
 from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Cubes, Over, dtypes
@@ -17,7 +18,7 @@ from cubejit.targets import Target
 class Grid(NamedTuple):
     form: Cubes | Over
     counts: Sequence[Int]  # cubes, x first, or the extent of each axis
-    counted_by: Operand | None = None  # a GPU's array that holds the counts instead
+    counted_by: Operand | None = None  # an array that holds the counts instead, on a GPU or in a graph
     is_from_memory: bool = False  # whether the counts were read from a host array
 
     def is_empty(self) -> bool:
@@ -62,7 +63,7 @@ def read_cubes(index: Ref) -> Grid:
     if array := read_operand("cube_count", counts):
         if array.dtype is not dtypes.i32 or len(array.shape) > 1 or not 0 < int(array.size) <= 3:
             raise array.refusal(f"must hold one to three i32, not {tuple(array.shape)} of {array.dtype}")
-        if array.is_on_gpu:
+        if array.is_on_gpu or scope.recording.get():
             return Grid(Cubes((x, y, z), small=False, axes=int(array.size)), (1, 1, 1), array)
         (step,) = array.odd_strides or [stride * dtypes.i32.size for stride in array.strides] or [0]
         counts = index.tape.call(_host_counts, array.address, array.size, step)

@@ -154,6 +154,8 @@ class _Scope:
         self._launches: list[_Launch] = []
 
     def lend(self, operand: Operand, address: Int, writable: bool, owner: object = None) -> Array:
+        if graph := scope.recording.get():
+            graph.uses(self.device, operand, writable)
         memory = self._memory(owner or operand.ref.value, address)
         array = operand.as_array(self.device, memory, peek(address), writable)
         self._returnable[id(array)] = array, lambda: operand.original.ref

@@ -1,46 +1,28 @@
 """The CUDA driver: loading it, calling it, and its contexts."""
 
 import sys
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from typing import Any
 
-from cubejit.backends.streams.context import NOT_READY, Context, Driver, Handle, ask, failure
+from cubejit.backends.streams.bindings import NOT_READY, Bindings
+from cubejit.backends.streams.context import Context, Driver, Handle, ask
 from cubejit.device.tape import Int, Tape
-from cubejit.errors import LaunchError
 
 _ABI = 12000  # the version of the functions that are called by address
 
 
-@cache
-def api() -> Any:
-    try:
-        from cuda.bindings import driver
-    except ImportError as error:
-        raise LaunchError("CUDA needs cubejit's extra for it: pip install 'cubejit[cuda]'") from error
-    try:
-        (status,) = driver.cuInit(0)
-    except RuntimeError as error:
-        raise LaunchError(
-            "CUDA needs NVIDIA's driver, and none was found: install version 580 or later"
-        ) from error
-    if status:
-        raise LaunchError(f"NVIDIA's driver cannot use any GPU: {status.name}")
-    return driver
-
-
-def call(name: str, *args: Any) -> Any:
-    """Calls a function of the driver and gives its first result, if it has one."""
-    status, *results = getattr(api(), name)(*args)
-    if status:
-        raise error_for(status, name)
-    return results[0] if results else None
-
-
-def error_for(status: int, action: str) -> Exception:
+def _explain(status: int) -> str:
     code = api().CUresult(status)
-    return failure(status, f"{action} failed: {api().cuGetErrorString(code)[1].decode()} ({code.name})")
+    return f"{api().cuGetErrorString(code)[1].decode()} ({code.name})"
+
+
+BINDINGS = Bindings(
+    "cuda", "cuda.bindings.driver", "cuInit", "NVIDIA's driver", "install version 580 or later", _explain
+)
+api, call, error_for = BINDINGS.api, BINDINGS.call, BINDINGS.error_for
 
 
 @cache
@@ -82,6 +64,10 @@ def _new_event(timed: bool) -> Handle:
     return call("cuEventCreate", 0 if timed else int(api().CUevent_flags.CU_EVENT_DISABLE_TIMING))
 
 
+def _relaxed() -> Handle:
+    return api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
 def _load(binary: bytes, entry: bytes, shared_bytes: int) -> tuple[Handle, Handle]:
     module = call("cuModuleLoadData", binary)
     function = call("cuModuleGetFunction", module, entry)
@@ -116,6 +102,12 @@ class CudaContext(Context):
         wait_for_event=partial(call, "cuEventSynchronize"),
         milliseconds=partial(call, "cuEventElapsedTime"),
         destroy_event=partial(call, "cuEventDestroy"),
+        begin_capture=lambda stream: call("cuStreamBeginCapture", stream, _relaxed()),
+        end_capture=partial(call, "cuStreamEndCapture"),
+        instantiate=lambda captured: call("cuGraphInstantiate", captured, 0),
+        destroy_captured=partial(call, "cuGraphDestroy"),
+        launch_graph=partial(call, "cuGraphLaunch"),
+        destroy_graph=partial(call, "cuGraphExecDestroy"),
         load=_load,
         unload=partial(call, "cuModuleUnload"),
         occupancy=partial(call, "cuOccupancyMaxActiveBlocksPerMultiprocessor"),
@@ -123,9 +115,7 @@ class CudaContext(Context):
     )
 
     def __init__(self, ordinal: int) -> None:
-        count = call("cuDeviceGetCount")
-        if ordinal >= count:
-            raise LaunchError(f"there is no device cuda:{ordinal}; NVIDIA's driver sees {count} GPU(s)")
+        BINDINGS.check_ordinal(ordinal, call("cuDeviceGetCount"))
         self.ordinal = ordinal
         self._device = call("cuDeviceGet", ordinal)
         self.handle = call("cuDevicePrimaryCtxRetain", self._device)
@@ -137,8 +127,7 @@ class CudaContext(Context):
     @contextmanager
     def current(self) -> Iterator[None]:
         call("cuCtxPushCurrent", self.handle)
-        relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
+        mode = call("cuThreadExchangeStreamCaptureMode", _relaxed())
         try:
             yield
         finally:
@@ -167,3 +156,13 @@ class CudaContext(Context):
     def cupy_stream(self) -> Any:
         cupy = sys.modules.get("cupy")
         return cupy and cupy.cuda.get_current_stream(self.ordinal)
+
+    @contextmanager
+    def cupy_on_stream(self, stream: int) -> Iterator[None]:
+        with ExitStack() as block:
+            if cupy := sys.modules.get("cupy"):
+                block.enter_context(cupy.cuda.Device(self.ordinal))
+                with warnings.catch_warnings(action="ignore"):  # its successor is only in CuPy 14
+                    theirs = cupy.cuda.ExternalStream(stream, self.ordinal)
+                block.enter_context(theirs)
+            yield

@@ -4,42 +4,27 @@ import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from typing import Any
 
-from cubejit.backends.streams.context import NOT_READY, Context, Driver, Handle, ask, failure
+from cubejit.backends.streams.bindings import NOT_READY, Bindings
+from cubejit.backends.streams.context import Context, Driver, Handle, ask
 from cubejit.device.tape import Int, Tape
-from cubejit.errors import LaunchError
 
 
-@cache
-def api() -> Any:
-    try:
-        from rocm.bindings import hip
-    except ImportError as error:
-        raise LaunchError("HIP needs cubejit's extra for it: pip install 'cubejit[hip]'") from error
-    try:
-        (status,) = hip.hipInit(0)
-    except RuntimeError as error:
-        raise LaunchError(
-            "HIP needs AMD's runtime, and none could be loaded: install ROCm 6.3 or later, and set ROCM_PATH"
-        ) from error
-    if status:
-        raise LaunchError(f"AMD's runtime cannot use any GPU: {status.name}")
-    return hip
-
-
-def call(name: str, *args: Any) -> Any:
-    """Calls a function of the runtime and gives its first result, if it has one."""
-    status, *results = getattr(api(), name)(*args)
-    if status:
-        raise error_for(status, name)
-    return results[0] if results else None
-
-
-def error_for(status: int, action: str) -> Exception:
+def _explain(status: int) -> str:
     code = api().hipError_t(status)
     api().hipGetLastError()  # or else PyTorch would take it for its own
-    return failure(status, f"{action} failed: {api().hipGetErrorString(code)[1]} ({code.name})")
+    return f"{api().hipGetErrorString(code)[1]} ({code.name})"
+
+
+BINDINGS = Bindings(
+    "hip",
+    "rocm.bindings.hip",
+    "hipInit",
+    "AMD's runtime",
+    "install ROCm 6.3 or later, and set ROCM_PATH",
+    _explain,
+)
+api, call, error_for = BINDINGS.api, BINDINGS.call, BINDINGS.error_for
 
 
 @cache
@@ -95,6 +80,10 @@ def _has_passed(event: Handle) -> bool:
     return not is_pending
 
 
+def _relaxed() -> Handle:
+    return api().hipStreamCaptureMode.hipStreamCaptureModeRelaxed
+
+
 def _load(binary: bytes, entry: bytes, shared_bytes: int) -> tuple[Handle, Handle]:
     module = call("hipModuleLoadData", binary)
     # The runtime may read the binary for as long as the module is loaded.
@@ -124,6 +113,12 @@ class HipContext(Context):
         wait_for_event=partial(call, "hipEventSynchronize"),
         milliseconds=partial(call, "hipEventElapsedTime"),
         destroy_event=partial(call, "hipEventDestroy"),
+        begin_capture=lambda stream: call("hipStreamBeginCapture", stream, _relaxed()),
+        end_capture=partial(call, "hipStreamEndCapture"),
+        instantiate=lambda captured: call("hipGraphInstantiateWithFlags", captured, 0),
+        destroy_captured=partial(call, "hipGraphDestroy"),
+        launch_graph=partial(call, "hipGraphLaunch"),
+        destroy_graph=partial(call, "hipGraphExecDestroy"),
         load=_load,
         unload=lambda module: call("hipModuleUnload", module[0]),
         occupancy=partial(call, "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"),
@@ -131,9 +126,7 @@ class HipContext(Context):
     )
 
     def __init__(self, ordinal: int) -> None:
-        count = call("hipGetDeviceCount")
-        if ordinal >= count:
-            raise LaunchError(f"there is no device hip:{ordinal}; AMD's runtime sees {count} GPU(s)")
+        BINDINGS.check_ordinal(ordinal, call("hipGetDeviceCount"))
         self.ordinal = ordinal
         self.properties = call("hipGetDeviceProperties", ordinal)
 
@@ -142,7 +135,7 @@ class HipContext(Context):
         displaced = call("hipGetDevice")
         call("hipSetDevice", self.ordinal)
         exchange = partial(_by_address, "hipThreadExchangeStreamCaptureMode")
-        mode = exchange(given=api().hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+        mode = exchange(given=_relaxed())
         try:
             yield
         finally:

@@ -48,7 +48,7 @@ class StreamMemory(Memory):
         self._copy(address, source, nbytes)
 
     def clear(self, address: int, nbytes: int) -> None:
-        self.context.call(self.context.driver.fill, address, 0, nbytes, self.stream)
+        self.context.call(self.context.driver.fill, address, 0, nbytes, self.context.stream())
 
     def _copy(self, into: int, source: int, nbytes: int) -> None:
         stream = _uncaptured_stream(self.context, "copy to or from the host")
@@ -113,7 +113,7 @@ class Pool:
 
     def release(self, memory: _Allocated) -> None:
         context = self.context
-        with suppress(KernelError):  # a fault has taken the memory, and is raised elsewhere
+        with suppress(KernelError, LaunchError):  # a fault or a fork has taken the memory; other calls say so
             if memory.is_shared or any(map(context.is_capturing, {memory.stream, context.stream()})):
                 with self._lock:
                     self._retired.append(memory.address)
@@ -152,5 +152,8 @@ class Pool:
 def _uncaptured_stream(context: Context, action: str) -> int:
     stream = context.stream()
     if context.is_capturing(stream):
-        raise LaunchError(f"cannot {action} while a graph is captured; do it before the capture")
+        raise LaunchError(
+            f"cannot {action} while a graph is captured; do it before the capture, "
+            "or use arrays of the framework that captures"
+        )
     return stream

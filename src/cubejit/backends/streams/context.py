@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 from cubejit.device import scope
 from cubejit.device.tape import Int, Tape, Word
-from cubejit.errors import KernelError, LaunchError
 
 _Result = TypeVar("_Result")
 Handle = Any  # the bindings' own object, or an address
 
-NOT_READY = 600  # HIP's statuses have the numbers of CUDA's
-_OUT_OF_MEMORY = 2
-# A kernel's faults, after which the driver refuses all work in this process.
-_FATAL = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+_chosen: ContextVar[Mapping[Context, int]] = ContextVar("chosen", default=MappingProxyType({}))  # streams
 
 
 @dataclass(frozen=True)
@@ -46,19 +44,16 @@ class Driver:
     wait_for_event: Callable[[Handle], None]
     milliseconds: Callable[[Handle, Handle], float]
     destroy_event: Callable[[Handle], None]
+    begin_capture: Callable[[Handle], None]  # (stream); it leaves other work alone
+    end_capture: Callable[[Handle], Handle]
+    instantiate: Callable[[Handle], Handle]  # what was captured, to a graph that can run
+    destroy_captured: Callable[[Handle], None]
+    launch_graph: Callable[[Handle, Handle], None]  # (graph, stream)
+    destroy_graph: Callable[[Handle], None]
     load: Callable[[bytes, bytes, int], tuple[Handle, Handle]]  # (binary, entry, shared bytes)
     unload: Callable[[Handle], None]  # the module, which `load` gives with its function
     occupancy: Callable[[int, int, int], int]  # (function, units, shared bytes)
     error_for: Callable[[int, str], Exception]  # (status, action)
-
-
-def failure(status: int, text: str) -> Exception:
-    if status in _FATAL:
-        return KernelError(
-            f"{text}. An earlier kernel faulted, and this process can use the GPU no more; "
-            "run it with bounds checks, or on cj.device('sim'), to find the line"
-        )
-    return MemoryError(text) if status == _OUT_OF_MEMORY else LaunchError(text)
 
 
 def ask(tape: Tape, function: int, *args: Int) -> Word:
@@ -105,21 +100,40 @@ class Context(ABC):
             return function(*args)
 
     def stream(self) -> int:
-        """That of a host function's arrays, or what PyTorch or else CuPy has made current, or the default."""
+        """That of a host function's arrays, or what PyTorch, CuPy or `on_stream` has made current."""
         if (inside := scope.current.get()) and inside.device.name == self.name:
             return inside.stream
-        torch = sys.modules.get("torch")
+        torch = self._torch()
         if (
             torch
-            and torch.cuda.is_initialized()  # PyTorch for ROCm says "cuda" too
-            and bool(torch.version.hip) == (self.backend == "hip")
-            and (stream := torch._C._cuda_getCurrentRawStream(self.ordinal))
+            and torch.cuda.is_initialized()
+            and (raw := torch._C._cuda_getCurrentRawStream(self.ordinal))
         ):
-            return int(stream)
-        return 0 if (of_cupy := self.cupy_stream()) is None else int(of_cupy.ptr)
+            return int(raw)
+        of_cupy = self.cupy_stream()
+        return (0 if of_cupy is None else int(of_cupy.ptr)) or _chosen.get().get(self, 0)
+
+    @contextmanager
+    def on_stream(self, stream: int) -> Iterator[None]:
+        """Makes a stream the current one, for the frameworks too: their allocators must know of it."""
+        with ExitStack() as block:
+            block.callback(_chosen.reset, _chosen.set({**_chosen.get(), self: stream}))
+            if (torch := self._torch()) and torch.cuda.is_available():
+                theirs = torch.cuda.get_stream_from_external(stream, self.ordinal)
+                block.enter_context(torch.cuda.stream(theirs))
+            block.enter_context(self.cupy_on_stream(stream))
+            yield
 
     def cupy_stream(self) -> Any:
         return None
+
+    def cupy_on_stream(self, stream: int) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def _torch(self) -> Any:
+        """PyTorch, if it is imported and was built for this vendor. For ROCm it says "cuda" too."""
+        torch = sys.modules.get("torch")
+        return torch if torch and bool(torch.version.hip) == (self.backend == "hip") else None
 
     def is_capturing(self, stream: int) -> bool:
         return bool(stream and self.call(self.driver.is_capturing, stream))

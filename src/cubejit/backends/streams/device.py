@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 import time
 import weakref
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property, partial
 
 from cubejit.backends.cpp import ENTRY, CppSource
 from cubejit.backends.streams.allocations import Pool, StreamMemory
 from cubejit.backends.streams.context import Context, Handle
+from cubejit.backends.streams.events import StreamEvent, StreamGraph
 from cubejit.backends.streams.mailbox import StreamMailbox
 from cubejit.device import alarm, reports
 from cubejit.device.backend import Compiler, Executable, Source, words_of
 from cubejit.device.device import Device
+from cubejit.device.events import Event
 from cubejit.device.memory import Memory
 from cubejit.device.tape import Int, Tape
 from cubejit.ir import Buffer, Parameter, Program, dtypes
@@ -34,6 +38,8 @@ class StreamDevice(Device):
         self.mailbox = StreamMailbox(context)
         self.captured: set[Executable] = set()  # a graph may run these at any time
         self._pool = Pool(context)
+        self._capturing = threading.Lock()
+        self._idle_streams: list[int] = []  # never destroyed: the frameworks' allocators remember them
         self._unused: deque[tuple[Handle, int]] = deque()
 
     @abstractmethod
@@ -65,10 +71,39 @@ class StreamDevice(Device):
         return StreamMemory(self.context, owner) if briefly else self._pool.borrow(owner)
 
     def is_capturing(self) -> bool:
-        return self.context.is_capturing(self.current_stream())
+        return super().is_capturing() or self.context.is_capturing(self.current_stream())
 
     def current_stream(self) -> int:
         return self.context.stream()
+
+    def new_stream(self) -> int:
+        with suppress(IndexError):
+            return self._idle_streams.pop()
+        return int(self.context.call(self.context.driver.new_stream))
+
+    def release_stream(self, stream: int) -> None:
+        self._idle_streams.append(stream)
+
+    def on_stream(self, stream: int) -> AbstractContextManager[None]:
+        return self.context.on_stream(stream)
+
+    def event(self, stream: int) -> Event:
+        return StreamEvent(self.context, stream)
+
+    def queue_wait(self, stream: int, event: Event) -> None:
+        if isinstance(event, StreamEvent) and event.context.backend == self.context.backend:
+            self.context.call(self.context.driver.queue_wait, stream, event.handle)
+        else:
+            super().queue_wait(stream, event)
+
+    def graph_of(self, work: Callable[[int], None]) -> Callable[[int], None]:
+        with self._capturing, self.on_stream(self._capture_stream):
+            return StreamGraph(self.context, self._capture_stream, work)
+
+    @cached_property
+    def _capture_stream(self) -> int:
+        """Not an idle one, which may still be the last to have used some array."""
+        return int(self.context.call(self.context.driver.new_stream))
 
     def order(self, first: int, then: int) -> None:
         self.context.order(first, then)
@@ -98,19 +133,11 @@ class StreamDevice(Device):
         return self._time(work, 1)
 
     def _time(self, work: Callable[[], object], repeats: int) -> float:
-        stream, driver = self.current_stream(), self.context.driver
-        with self.context.current():
-            start = self.context.event(stream, timed=True)
+        stream = self.current_stream()
+        start = self.event(stream)
         for _ in range(repeats):
             work()
-        with self.context.current():
-            end = self.context.event(stream, timed=True)
-            driver.wait_for_event(end)
-            milliseconds = driver.milliseconds(start, end)
-            driver.destroy_event(start)
-            driver.destroy_event(end)
-        alarm.poll()
-        return milliseconds / 1000
+        return self.event(stream).seconds_since(start)
 
     def _unload(self) -> None:
         count = len(self._unused)
