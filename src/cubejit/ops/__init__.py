@@ -8,7 +8,10 @@ _SOURCES = {
     "convolutions.api": ("conv", "conv_grad_input", "conv_grad_weight", "conv_transpose"),
     "elementwise.api": ("contiguous", "map"),
     "products.api": ("matmul",),
+    "quantization.api": ("dequantize", "quantize"),
+    "quantization.tensor": ("Quantized",),
     "reductions.api": ("all", "any", "argmax", "argmin", "max", "mean", "min", "prod", "reduce", "sum"),
+    "selection.api": ("topk",),
 }
 
 if typing.TYPE_CHECKING:
@@ -19,6 +22,9 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.elementwise.api import contiguous as contiguous
     from cubejit.ops.elementwise.api import map as map
     from cubejit.ops.products.api import matmul as matmul
+    from cubejit.ops.quantization.api import dequantize as dequantize
+    from cubejit.ops.quantization.api import quantize as quantize
+    from cubejit.ops.quantization.tensor import Quantized as Quantized
     from cubejit.ops.reductions.api import all as all
     from cubejit.ops.reductions.api import any as any
     from cubejit.ops.reductions.api import argmax as argmax
@@ -29,5 +35,6 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.reductions.api import prod as prod
     from cubejit.ops.reductions.api import reduce as reduce
     from cubejit.ops.reductions.api import sum as sum
+    from cubejit.ops.selection.api import topk as topk
 else:
     lazy.attach(globals(), _SOURCES)

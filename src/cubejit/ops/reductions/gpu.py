@@ -114,7 +114,7 @@ def _walks(problem: Problem, tiling: Tiling) -> tuple[Walk, Ends | None]:
 
     walk = Walk(
         rows.size * in_row,
-        tuple(x[lead:][: (len(x) - lead) // lanes * lanes] for x in problem.sources),
+        tuple(cj.vectorized(x[lead:][: (len(x) - lead) // lanes * lanes], lanes) for x in problem.sources),
         lattice(rows, problem.is_small),
         per_row(in_row),
         step // lanes if tiling.is_across else fixed_if_one(step),
@@ -132,7 +132,8 @@ def _results(problem: Problem, tiling: Tiling, between: int) -> Results:
     is_vector = lanes > 1 and other == 1 and math.gcd(*offsets) % lanes == 0
     width = min(tiling.columns, problem.columns // lanes)
     places = lattice(kept, problem.is_small)
-    return Results(kept.size, width, places, problem.sinks, None if is_vector else other, between)
+    sinks = tuple(cj.vectorized(x, lanes) if is_vector else x for x in problem.sinks)
+    return Results(kept.size, width, places, sinks, other, between)
 
 
 def _state_bytes(problem: Problem, lanes: int) -> int:

@@ -22,6 +22,7 @@ class Tiling:
     depth: int  # the loads of a turn, for each result
     repeats: int  # the results, or vectors of them, that a unit has
     loops: bool  # whether there may be several turns
+    streams: bool = True
 
     @property
     def rows(self) -> int:
@@ -60,7 +61,7 @@ class Walk:
             head = (self.lead - offset) & (tiling.lanes - 1)
             offset, number = offset + head - self.lead, number + self.number_step * head
         place = (offset >> (tiling.lanes.bit_length() - 1)) + self.step * along
-        loaded = list(zip(*[cj.vectorized(x, tiling.lanes)[place] for x in self.vectors], strict=True))
+        loaded = list(zip(*[x[place] for x in self.vectors], strict=True))
         if tiling.is_across:
             return [stage.lift(lane, number + self.number_step * along) for lane in loaded]
         number += self.number_step * (along * tiling.lanes)
@@ -88,15 +89,15 @@ class Results:
     count: int  # of results, or vectors of them
     width: int  # how many of a cube's columns have one
     places: Lattice
-    sinks: tuple[Any, ...]
-    lane_step: Any  # None if a vector of results is an aligned one in the sinks
+    sinks: tuple[Any, ...]  # as vectors, if those of results are whole ones there
+    lane_step: int
     between: int  # from one part's states to the next one's
 
     def store(self, place: Any, values: list[State]) -> None:
         for sink, lanes in zip(self.sinks, zip(*values, strict=True), strict=True):
             cast = [cj.cast(lane, sink.dtype) for lane in lanes]
-            if self.lane_step is None:
-                cj.vectorized(sink, len(cast))[place >> (len(cast).bit_length() - 1)] = cj.vector(*cast)
+            if sink.vector_size > 1:
+                sink[place >> (len(cast).bit_length() - 1)] = cj.vector(*cast)
             else:
                 for k, lane in enumerate(cast):
                     sink[place + k * self.lane_step] = lane
@@ -121,6 +122,8 @@ def reduce_tiles(
     own = [(row + k * tiling.rows) * width + column for k in cj.unroll(range(tiling.repeats))]
     places = [results.places.at(cj.min(result, results.count - 1)) for result in own]
     starts = [start for start, _ in places]
+    for x in walk.vectors if tiling.streams else ():
+        cj.streamed(x)
     if not stage.is_last:
         cj.allow_next()
     if not stage.is_first:

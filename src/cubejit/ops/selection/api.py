@@ -1,0 +1,42 @@
+"""PyTorch's `topk`: its arguments and refusals."""
+
+import operator
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.arrays import apart, checked_array, result
+from cubejit.ops.axes import checked_axis
+from cubejit.ops.errors import ArgumentTypeError, ShapeError
+from cubejit.ops.selection.groups import select
+
+
+@cj.host_function(writes="out")
+def topk(x: Any, k: int, axis: int = -1, largest: bool = True, *, out: Any = None) -> tuple[Any, Any]:
+    """The `k` largest or smallest elements along an axis, the best first, and their indices as i64.
+
+    Among equal elements the lowest index comes first. NaN counts as the largest. `out` is a pair of arrays.
+    """
+    x = checked_array("topk", "x", x)
+    axis = checked_axis("topk", axis, max(x.ndim, 1))
+    if isinstance(k, bool | cj.Array) or not hasattr(k, "__index__"):
+        raise ArgumentTypeError(f"topk: k is an integer, not a {type(k).__name__}")
+    k, length = operator.index(k), x.shape[axis] if x.ndim else 1
+    if not (0 <= k <= length if x.ndim else k == 1):
+        raise ShapeError(f"topk: k is {k}, but x of shape {x.shape} has {length} along axis {axis}")
+    if not (out is None or (isinstance(out, tuple | list) and len(out) == 2)):
+        raise ArgumentTypeError("topk: out is a pair of arrays, for the values and the indices")
+    shape = tuple(k if n == axis else size for n, size in enumerate(x.shape))
+    values, indices = (
+        result("topk", given, shape, dtype)
+        for given, dtype in zip(out or (None, None), (x.dtype, cj.i64), strict=True)
+    )
+    if not (indices.dtype.is_integer and length - 1 <= indices.dtype.limits[1]):
+        raise ArgumentTypeError(f"topk: the indices hold {indices.dtype}, which cannot index {length}")
+
+    def as_rows(array: cj.Array) -> cj.Array:
+        return array.transpose(*(n for n in range(x.ndim) if n != axis), axis) if x.ndim else array[None]
+
+    if values.size:
+        with apart(values, [x]) as to_values, apart(indices, [x]) as to_indices:
+            select(as_rows(x), bool(largest), as_rows(to_indices), as_rows(to_values))
+    return values, indices
