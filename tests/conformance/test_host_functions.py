@@ -170,3 +170,23 @@ def test_result_type(device):
     assert found == (cj.i8, cj.bool_, cj.i64, cj.f32, cj.f32, cj.u16)
     with pytest.raises(cj.CompileError, match="must give a number"):
         cj.result_type(lambda x: None, x)
+
+
+@dataclasses.dataclass(frozen=True)
+class Labelled:
+    array: object
+    label: tuple
+
+
+def test_a_dataclass_is_returned_with_the_callers_arrays():
+    @cj.host_function(writes="out")
+    def labelled_copy(x, out=None):
+        out = out or Labelled(cj.new_result(x.shape, x.dtype), ("copy", x.shape))
+        copy.over(len(x))(x, out.array)
+        return out
+
+    results = [labelled_copy(torch.full((3,), float(n))) for n in range(REPEATS)]
+    for n, result in enumerate(results):
+        assert (result.array.tolist(), result.label) == ([n] * 3, ("copy", (3,)))
+        assert labelled_copy(torch.ones(3), result) is result
+        assert result.array.tolist() == [1, 1, 1]

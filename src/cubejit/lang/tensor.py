@@ -262,6 +262,8 @@ def vectorized(x: Any, lanes: int) -> Any:
     """Views the last axis as vectors of this many lanes. It works at the launch and in a kernel."""
     if not (isinstance(x, Indexable) or tracing.get()):
         return Vectorized(x, lane_count(lanes))
+    if hasattr(type(x), "vectorized"):  # a struct that stands in for a tensor
+        return x.vectorized(lane_count(lanes))
     if not isinstance(x, Tensor) or not x.shape:
         raise CompileError(
             "cj.vectorized takes a tensor with at least one axis. Vectorize it before viewing it."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import itertools
@@ -37,8 +38,8 @@ def host_function(
     """Makes a function that allocates and launches take any kind of array, and cost what its launches do.
 
     It gets its arrays as `cj.Array`s, of which it may write those of the parameters named in `writes`. It
-    returns those, arrays from `cj.new_result`, other values, or a tuple of such. What it does must follow
-    from its arrays' layouts and its other arguments: for those it has met twice, it is not called again.
+    returns those, arrays from `cj.new_result`, other values, or tuples and dataclasses of such. What it does
+    must follow from its arrays' layouts and its other arguments: for those met twice, it is not called again.
     Numbers among `forwards` do not count: it gets them as `cj.Forwarded`, which it can only pass to kernels.
     """
 
@@ -112,6 +113,7 @@ class _Recorded:
                 for place, operand in enumerate(operands)
             ]
             args, kwargs = tree.with_arrays(arrays)
+            call.lend_dataclasses([*args, *kwargs.values()], [*tree.bound.args, *tree.bound.kwargs.values()])
             with holding(scope.current, call), holding(watcher, call if tape.replayable else watcher.get()):
                 result = self._function(*args, **kwargs)
             returned = call.finish(result)
@@ -134,6 +136,26 @@ class _Recorded:
         return operands, written
 
 
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | DType | None)
+
+
+def _maker(kind: type[object], fields: dict[str, Any], names: tuple[str, ...]) -> Callable[..., object]:
+    """Makes a dataclass without its `__init__`, from new values for the fields in `names`."""
+
+    def make(*values: Any) -> object:
+        made = object.__new__(kind)
+        own = made.__dict__
+        own |= fields
+        for place, name in enumerate(names):
+            own[name] = values[place]
+        return made
+
+    return make
+
+
 class _Launch(NamedTuple):
     variant: Variant
     counts: list[int]
@@ -150,7 +172,7 @@ class _Scope:
         self._kind = type(self._model) if self._model else OwnArray
         self._is_staged = bool(self._model and not self._model.device and not isinstance(device, HostDevice))
         self._bases: dict[Memory, Int] = {}  # an address in each, on the tape
-        self._returnable: dict[int, tuple[Array, Callable[[], Ref]]] = {}  # by the array's id
+        self._returnable: dict[int, tuple[object, Callable[[], Ref]]] = {}  # by the object's id
         self._launches: list[_Launch] = []
 
     def lend(self, operand: Operand, address: Int, writable: bool, owner: object = None) -> Array:
@@ -160,6 +182,11 @@ class _Scope:
         array = operand.as_array(self.device, memory, peek(address), writable)
         self._returnable[id(array)] = array, lambda: operand.original.ref
         return array
+
+    def lend_dataclasses(self, arguments: Sequence[Any], originals: Sequence[Ref]) -> None:
+        for argument, original in zip(arguments, originals, strict=True):
+            if dataclasses.is_dataclass(type(argument)):
+                self._returnable[id(argument)] = argument, functools.partial(lambda ref: ref, original)
 
     def allocate(self, nbytes: int, zeroed: bool) -> tuple[Memory, int]:
         made = self._new((nbytes + ALIGNMENT,), dtypes.u8, zeroed)
@@ -218,12 +245,16 @@ class _Scope:
             return self._tape.call(together, *map(self._returned, result))
         if id(result) in self._returnable:
             return self._returnable[id(result)][1]()
-        if not isinstance(result, int | float | str | DType | None):
+        if _is_plain(result):
+            return self._tape.constant(result)
+        if not (dataclasses.is_dataclass(type(result)) and hasattr(result, "__dict__")):
             raise TypeError(
                 "a host function returns its arguments, whole arrays from cj.new_result, numbers, strings, "
-                f"types or tuples of these, not {result!r:.80}"
+                f"types or tuples or dataclasses of these, not {result!r:.80}"
             )
-        return self._tape.constant(result)
+        changing = {name: self._returned(x) for name, x in vars(result).items() if not _is_plain(x)}
+        fields = vars(result) | dict.fromkeys(changing)
+        return self._tape.call(_maker(type(result), fields, tuple(changing)), *changing.values())
 
     def _converted(self, array: Ref) -> Ref:
         assert self._model
