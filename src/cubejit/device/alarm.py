@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable
 
+from cubejit.device import forks
 from cubejit.device.tape import Tape
 
 _SILENT = ctypes.c_int64(0)
@@ -19,6 +20,17 @@ def install(address: int) -> None:
     word.value |= before.value
     if ctypes.addressof(before) != ctypes.addressof(_SILENT):
         _earlier.append(ctypes.c_int64.from_address(ctypes.addressof(before)))
+
+
+def _uninstall() -> None:
+    """A driver's memory is not mapped in a forked child."""
+    _word.contents = _SILENT
+    _SILENT.value = 0
+    _earlier.clear()
+    _listeners.clear()
+
+
+forks.in_child(_uninstall)
 
 
 def listen(listener: Callable[[], None]) -> None:

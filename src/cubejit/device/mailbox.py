@@ -8,12 +8,13 @@ import sys
 import traceback
 from abc import ABC, abstractmethod
 
-from cubejit.device import alarm, reports
+from cubejit.device import alarm, forks, reports
 from cubejit.errors import Error, KernelError
 from cubejit.ir import Op
 
 SITE_BITS = 32
 _mailboxes: list["Mailbox"] = []
+forks.in_child(_mailboxes.clear)
 
 
 class Mailbox(ABC):
@@ -27,7 +28,7 @@ class Mailbox(ABC):
         _mailboxes.append(self)
         # Anew, so that it runs before the exit handlers of this GPU's library.
         atexit.unregister(_deliver_at_exit)
-        atexit.register(_deliver_at_exit, os.getpid())
+        atexit.register(_deliver_at_exit)
 
     @abstractmethod
     def read(self, start: int, count: int) -> list[int]: ...
@@ -82,9 +83,7 @@ def _deliver() -> None:
             raise failure
 
 
-def _deliver_at_exit(process: int) -> None:
-    if os.getpid() != process:  # a forked child has no GPU
-        return
+def _deliver_at_exit() -> None:
     try:
         for mailbox in _mailboxes:
             mailbox.close()

@@ -3,6 +3,7 @@
 import dataclasses
 import dis
 import gc
+import os
 import sys
 import threading
 import traceback
@@ -34,6 +35,7 @@ Bind = Callable[[], tuple[Any, dict[str, Any]]]
 
 _settings_lock = threading.Lock()
 _settings: list[tuple[int, bool]] = []  # as each user found them; the last to leave restores the first
+_users: list[int] = []  # their threads
 
 
 @contextmanager
@@ -47,14 +49,34 @@ def deep_recursion() -> Iterator[None]:
         _settings.append((sys.getrecursionlimit(), gc.isenabled()))
         sys.setrecursionlimit(max(RECURSION_LIMIT, sys.getrecursionlimit()))
         gc.disable()
+        _users.append(threading.get_ident())
     try:
         yield
     finally:
         with _settings_lock:
-            limit, collecting = _settings.pop()
-            sys.setrecursionlimit(limit)
-            if collecting:
-                gc.enable()
+            _leave(threading.get_ident())
+
+
+def _leave(thread: int) -> None:
+    _users.remove(thread)
+    limit, collecting = _settings.pop()
+    sys.setrecursionlimit(limit)
+    if collecting:
+        gc.enable()
+
+
+def _forget_other_threads() -> None:
+    for thread in [thread for thread in _users if thread != threading.get_ident()]:
+        _leave(thread)
+    _settings_lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_settings_lock.acquire,
+        after_in_parent=_settings_lock.release,
+        after_in_child=_forget_other_threads,
+    )
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Hashable
 from pathlib import Path
-from threading import Lock
 from typing import Generic, TypeVar
 
+from cubejit.device import forks
 from cubejit.device.backend import Compiler, Source
 
 _FORMAT = 1
@@ -25,7 +25,7 @@ class Recent(Generic[K, V]):
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._entries: OrderedDict[K, V] = OrderedDict()
-        self._lock = Lock()
+        self._lock = forks.new_lock()
 
     def get(self, key: K) -> V | None:
         with self._lock:

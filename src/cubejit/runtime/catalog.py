@@ -3,10 +3,10 @@
 import functools
 import importlib
 import os
-import threading
 from types import ModuleType
 
 from cubejit import frontend
+from cubejit.device import forks
 from cubejit.device.backend import Compiler
 from cubejit.device.device import Device, HostDevice, entered
 from cubejit.device.tape import Tape
@@ -19,7 +19,7 @@ _ENCODED = os.environ.encodekey(_VARIABLE)
 _get_entered = entered.get
 _get_variable = vars(os.environ)["_data"].get  # `os.environ.get` would take as long as a launch
 _opened: dict[str, Device] = {}
-_opening = threading.RLock()
+_opening = forks.new_lock()
 
 
 def device(name: str | Device | None = None) -> Device:

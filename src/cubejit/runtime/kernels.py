@@ -6,13 +6,12 @@ import functools
 import math
 import operator
 import sys
-import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypedDict, Unpack, overload
 
 from cubejit import frontend, passes
-from cubejit.device import alarm
+from cubejit.device import alarm, forks
 from cubejit.device.backend import Compiler, Source
 from cubejit.device.device import Device
 from cubejit.device.tape import Ref, Tape
@@ -70,7 +69,7 @@ class Kernel:
         self._constants = Constants(4 * VARIANTS_KEPT)
         self._written: cache.Recent[Hashable, Sequence[int]] = cache.Recent(VARIANTS_KEPT)
         self._variants: cache.Recent[Hashable, Variant] = cache.Recent(VARIANTS_KEPT)
-        self._compiling = threading.RLock()
+        self._compiling = forks.new_lock()
         self._replays = Replays(2 * VARIANTS_KEPT)
         self._has_run = False
 

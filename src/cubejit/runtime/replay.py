@@ -4,12 +4,12 @@ Two tapes agree up to the first guard that came out differently, so together the
 fails jumps to the same place in the next tape that branches off there.
 """
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from cubejit.device import forks
 from cubejit.device.memory import address_of
 from cubejit.device.tape import Code, Ref, Tape
 from cubejit.runtime import interpreter
@@ -36,7 +36,7 @@ class Replays:
         self._root: _Branch | None = None
         self._limit = limit
         self._count = self._capacity = 0
-        self._lock = threading.RLock()
+        self._lock = forks.new_lock()
 
     def add(self, tape: Tape, result: Ref | None = None) -> None:
         if not tape.replayable or len(tape.steps) >= interpreter.MOST_STEPS:

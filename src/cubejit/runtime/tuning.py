@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubejit.device import scope
+from cubejit.device import forks, scope
 from cubejit.device.device import Device
 from cubejit.device.tape import Int, Ref, Tape, greatest
 from cubejit.ir import DType
@@ -97,7 +97,7 @@ class _Tuner:
                 f"{function.__name__}() has no parameter {missing.pop()!r}, which cj.autotune needs"
             )
         self._choices: cache.Recent[bytes, int] = cache.Recent(_CHOICES_KEPT)
-        self._tuning = threading.RLock()
+        self._tuning = forks.new_lock()
         self.replays = Replays(_CHOICES_KEPT)
 
     def choose(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from cubejit.device import forks
 from cubejit.device.backend import Executable, Source
 from cubejit.device.device import Device
 from cubejit.device.tape import Int, Tape
@@ -31,7 +31,7 @@ class Variant:
         self.written = written  # places among the array arguments
         self._maps = instructions.maps(source.program)
         self._executable: Executable | None = None
-        self._loading = threading.Lock()
+        self._loading = forks.new_lock()
 
     def load(self) -> Executable:
         """Compiles on first use. Variants do so apart from each other, so threads can share the work."""

@@ -6,8 +6,6 @@ launch, and then from the others. One launch has the helpers at a time; another 
 """
 
 import ctypes
-import os
-import threading
 from collections.abc import Callable
 
 from cubejit.backends.cpu import jit, watching
@@ -30,6 +28,7 @@ from cubejit.backends.cpu.llvm import (
     when,
     word,
 )
+from cubejit.device import forks
 
 # In pauses, each some tens of nanoseconds.
 SPIN = 3000
@@ -53,10 +52,9 @@ class Pool:
         self.cell = ctypes.c_void_p()  # the address of `run`, once the helpers have been started
         self._state = (ctypes.c_int64 * (HELPERS + LINE * threads))()
         self._library: jit.Library | None = None
-        self._starting = threading.Lock()
+        self._starting = forks.new_lock()
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # the helpers outlive the interpreter
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._forget_helpers)
+        forks.in_child(self._forget_helpers)
 
     def start(self) -> None:
         with self._starting:
@@ -70,7 +68,6 @@ class Pool:
 
     def _forget_helpers(self) -> None:
         self.cell.value = None
-        self._starting = threading.Lock()
         ctypes.memset(self._state, 0, ctypes.sizeof(self._state))
 
 

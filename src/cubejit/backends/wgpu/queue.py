@@ -8,12 +8,21 @@ from typing import Any
 
 from cubejit.backends.wgpu.adapter import translated
 from cubejit.backends.wgpu.native import Launch, Native
-from cubejit.device import alarm
+from cubejit.device import alarm, forks
 from cubejit.errors import LaunchError
 
 _BATCH_BYTES = 1 << 16  # of the launches' words; also the most that one launch has
 _BATCHES_AHEAD = 64  # of the adapter; then the host waits
 _PATIENCE = 0.002  # seconds that a launch waits for others to join its batch
+
+
+class _Inherited:
+    """Takes the place of the lock in a forked child, where the driver's threads are gone."""
+
+    def __enter__(self) -> None:
+        raise LaunchError(f"wgpu was opened before a fork. {forks.ADVICE}")
+
+    def __exit__(self, *error: object) -> None: ...
 
 
 class Queue:
@@ -22,7 +31,8 @@ class Queue:
     def __init__(self, gpu: Any, when_idle: Callable[[], None]) -> None:
         self._gpu, self._native = gpu, Native(gpu)
         self._when_idle = when_idle
-        self.lock = threading.RLock()
+        self.lock: Any = threading.RLock()
+        forks.in_child(lambda: setattr(self, "lock", _Inherited()))
         self.words = gpu.create_buffer(size=3 * _BATCH_BYTES, usage="UNIFORM|COPY_DST")
         self._staged = bytearray()
         self._launches: list[Launch] = []
