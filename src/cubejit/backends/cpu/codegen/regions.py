@@ -9,12 +9,13 @@ from cubejit import passes
 from cubejit.backends.cpu.codegen import planes
 from cubejit.backends.cpu.codegen.atomics import Atomics
 from cubejit.backends.cpu.codegen.carried_masks import has_lanes, stow, unstow
-from cubejit.backends.cpu.codegen.loops import Kind
+from cubejit.backends.cpu.codegen.loops import Kind, count_of, is_brief
 from cubejit.backends.cpu.codegen.scheduler import Scheduler
+from cubejit.backends.cpu.codegen.strips import Strips
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
 from cubejit.backends.cpu.codegen.versions import deserves_versions
-from cubejit.backends.cpu.llvm import FALSE, VOID, Fork, Loop, Node, constant, when, zero
+from cubejit.backends.cpu.llvm import FALSE, TRUE, VOID, Fork, Loop, Node, constant, when, zero
 from cubejit.ir import Op, Opcode, Program, Region, Value, ops
 
 MAX_SPECULATED = 12  # so few pure operations cost less than a branch around them
@@ -212,40 +213,63 @@ class RegionWriter:
         # A loop that lanes leave one by one also carries their mask, and the results of those that have left.
         blanks = [zero(type_of(r.dtype, r.lanes * gang.width)) for r in op.results]
         state = [stow(gang, outer), gang.surely_all(outer), *blanks] if diverges else []
-        with Loop(f, *carried, *state, is_suspended=op in self.plan.suspended) as loop:
+        kind, strips = self._watching(op, forms)
+        end = [strips.end(forms)] if strips else []
+        with Loop(f, *carried, *state, *end, is_suspended=op in self.plan.suspended) as loop:
             nodes = iter(loop.args)
             args = [self._export(form, lambda _: next(nodes)) for form in forms]
             self.values.update(zip(body.args, args, strict=True))
-            state = list(nodes)
+            state, end = [next(nodes) for _ in state], list(nodes)
             if diverges:
                 gang.active = Varying(unstow(gang, state[0]), Verdict(state[1], FALSE))
             again, *outputs = self.region(body)
             carried = list(self._next_parts(body.args, args, outputs))
             results = outputs[len(args) :]
-            self.reporter.trip(op, self.plan.loops[op])
+            if kind:
+                self.reporter.trip(op, kind)
             if op in self.plan.polls:
                 with gang.if_any(gang.among_active(again)).then:
                     self.scheduler.poll()
+            if strips:
+                loop.again(strips.goes_on(*end), *carried, *state, *end)
+            elif diverges and (verdict := gang.hints.verdict(again)):
+                loop.again(verdict.all, *carried, *state)
             if diverges:
-                if verdict := gang.hints.verdict(again):
-                    loop.again(verdict.all, *carried, *state)
                 results = [
                     Varying(gang.vector(gang.choose(gang.active, result.dtype, new, Varying(old))))
                     for result, new, old in zip(op.results, results, state[2:], strict=True)
                 ]
                 mask = stow(gang, again, within=state[0])
                 is_full = gang.surely_all(Varying(unstow(gang, mask)))
-                loop.again(has_lanes(gang, mask), *carried, mask, is_full, *map(gang.vector, results))
+                repeats, state = has_lanes(gang, mask), [mask, is_full, *map(gang.vector, results)]
             else:
-                loop.again(gang.any(again), *carried)
+                repeats = gang.any(again)
                 if isinstance(again, Varying):
                     self.bets.lost.add(op)
                     results = [Varying(gang.vector(result)) for result in results]
+            if strips:
+                with when(f, repeats, "even" if diverges else "rare"):
+                    self.reporter.trip(op, Kind.OUTER)
+                    loop.again(TRUE, *carried, *state, strips.end(outputs))
+            else:
+                loop.again(repeats, *carried, *state)
             results = [self._export(result, loop.result) for result in results]
         gang.active = outer
         if self.plan.loops[op] is Kind.WAITING:
             self.reporter.got_on()
         return results
+
+    def _watching(self, loop: Op, forms: list[Lanes]) -> tuple[Kind | None, Strips | None]:
+        """What each trip counts as for the watcher, or else the strips that count."""
+        kind = self.plan.loops[loop]
+        if kind is not Kind.COUNTED or not (count := count_of(loop)):
+            return kind, None
+        if is_brief(loop, count):
+            return None, None
+        strips = Strips(self.gang, count, self.values)
+        return (
+            (None, strips) if loop not in self.plan.suspended and strips.suit(loop, forms) else (kind, None)
+        )
 
     def _first_form(self, arg: Value, value: Lanes) -> Lanes:
         if self.gang.width == 1 or (

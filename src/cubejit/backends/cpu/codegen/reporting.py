@@ -12,7 +12,7 @@ from cubejit.device import reports
 from cubejit.errors import DeadlockError
 from cubejit.ir import Message, Op, Program, ops
 
-OUTER_TRIP = 256  # what a trip with a loop inside takes from the watcher's fuel
+OUTER_TRIP = 256  # what a trip with a loop inside, or a strip of trips, takes from the watcher's fuel
 
 # The reports that the backend makes by itself.
 _DEADLOCKS = {
@@ -60,16 +60,17 @@ class Reporter:
     def trip(self, loop: Op, kind: Kind) -> None:
         """Counts a trip of a loop, and now and then asks the watcher whether to stop."""
         f = self.f
-        if kind is Kind.COUNTED:
-            return
-        if kind is not Kind.WAITING:
+        is_counted = kind in (Kind.COUNTED, Kind.OUTER)
+        if not is_counted and kind is not Kind.WAITING:
             self.got_on()
         tank = f.offset(self._watcher, watching.FUEL, I64)
         fuel = f.sub(f.load(I64, tank), OUTER_TRIP if kind is Kind.OUTER else 1)
         f.store(fuel, tank)
         with when(f, f.compare("slt", fuel, 0), "rare"):
+            if is_counted:
+                self.got_on()
             look = f.load(PTR, f.offset(self._watcher, watching.LOOK, I64))
-            with when(f, f.call(look, I1, self._watcher, FALSE if kind is Kind.OUTER else TRUE)):
+            with when(f, f.call(look, I1, self._watcher, FALSE if is_counted else TRUE)):
                 self.abandon(word(self.numbers[loop]))
 
     def got_on(self) -> None:
