@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.reductions import gpu
+from cubejit.ops.reductions import cpu, gpu
 from cubejit.ops.reductions.operators import Operator
 from cubejit.ops.reductions.problem import Stage, plain_form
 
@@ -12,7 +12,7 @@ from cubejit.ops.reductions.problem import Stage, plain_form
 def run(x: cj.Array, axes: Sequence[int], out: cj.Array, operator: Operator, initial: Any = None) -> None:
     """`out` has the axes of `x`, with size 1 on `axes`, and does not overlap it."""
     if x.size:
-        gpu.run(plain_form(x, axes, out, operator, initial))
+        (cpu if x.device.target.vector_bytes else gpu).run(plain_form(x, axes, out, operator, initial))
     else:
         _of_nothing.over(out.shape)(out, Stage(operator, 0, initial))
 
