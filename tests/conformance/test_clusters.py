@@ -132,6 +132,16 @@ def test_ptx_and_its_fallback(device):
     )
 
 
+def test_equal_calls_of_pure_ptx_are_one():
+    @cj.kernel
+    def apply(x):
+        calls = [("abs", True), ("abs", True), ("neg", True), ("bfind", False), ("bfind", False)]
+        x[0] = sum([cj.ptx(f"{name}.s32 %0, %1;", x[1], outputs=cj.i32, pure=pure) for name, pure in calls])
+
+    source = apply[1, 1].compile(np.zeros(2, np.int32), target="cuda:sm_90").source
+    assert [source.count(f"{name}.s32") for name in ("abs", "neg", "bfind")] == [1, 1, 2]
+
+
 def test_dependent_launches_keep_their_order(device):
     @cj.kernel
     def step(x, out):

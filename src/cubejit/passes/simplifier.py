@@ -175,6 +175,8 @@ class _Simplifier(Builder):
             buffer = op.attr.buffer
             is_timeless = buffer.space == "global" and not buffer.overlaps and buffer not in self.written
             key = (op.attr, None if is_timeless else self.epoch, op.result.lanes, *op.args)
+        elif op.code is ops.INSTRUCTION and op.attr.options.get("pure"):
+            key = (op.attr.options["text"], tuple(result.dtype for result in op.results), *op.args)
         else:
             self.epoch += 1
         if earlier := self.known.get(key):
