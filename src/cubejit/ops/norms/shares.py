@@ -1,0 +1,137 @@
+"""In a kernel: what one unit does with its share of a row."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.parts.teams import State
+
+Operator = Callable[[Any, Any], Any]
+
+
+@cj.struct(frozen=True)
+class Job:
+    """The arrays of a `Problem`, in any form."""
+
+    inputs: tuple[Any, ...]
+    weights: tuple[Any, ...]
+    out: Any
+    kept: tuple[Any, ...]
+    known: tuple[Any, ...]
+
+
+def job_of(source: Any, of_elements: Callable[[Any], Any], of_rows: Callable[[Any], Any]) -> Job:
+    """The arrays of a problem or a job, each passed through one of the two functions."""
+
+    def each(function: Callable[[Any], Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
+        return tuple(None if x is None else function(x) for x in arrays)
+
+    inputs, weights, (out,) = (each(of_elements, x) for x in (source.inputs, source.weights, [source.out]))
+    return Job(inputs, weights, out, each(of_rows, source.kept), each(of_rows, source.known))
+
+
+@cj.struct(frozen=True)
+class Cut:
+    """A row in pieces, of which the first `longer` have one item more than `least`."""
+
+    least: int
+    longer: int
+    count: cj.Const[int]  # of the items of a unit
+    sure: cj.Const[int]  # how many of those every unit has
+    team: cj.Const[int]
+
+    def piece(self, number: Any) -> tuple[Any, Any]:
+        """Its start and its length."""
+        return number * self.least + min(number, self.longer), cj.i32(self.least) + (number < self.longer)
+
+    def has(self, length: Any, member: Any) -> list[Any]:
+        """Which of a unit's items are in a piece of this length."""
+        return [k < self.sure or k * self.team < length - member for k in range(self.count)]
+
+
+def cut(length: int, pieces: int, items: int, team: int = 1) -> Cut:
+    least, longer = divmod(length, pieces)
+    return Cut(least, longer, items, least // team, team)
+
+
+def larger(a: Any, b: Any) -> Any:
+    """The maximum, in the device's cheapest way, whatever that makes of NaN."""
+    return cj.select(b > a, b, a) if cj.target().name == "cpu" else cj.max(a, b)
+
+
+class Rounds:
+    """A `Group`, given the way to fold its states."""
+
+    def fold(self, combine: Operator, neutral: float, terms: Callable[..., State]) -> State:
+        raise NotImplementedError
+
+    def sums(self, terms: Callable[..., State]) -> State:
+        return self.fold(operator.add, -0.0, terms)
+
+    def greatest(self, term: Callable[..., Any]) -> Any:
+        return self.fold(larger, -math.inf, lambda *state: (term(*state),))[0]
+
+
+@dataclass
+class Share(Rounds):
+    """Items of a row that a unit holds in registers. The job's arrays have been cut down to those items.
+
+    The lanes of an item lie along the row, or belong to different rows if `is_across`.
+    """
+
+    function: Any
+    job: Job
+    is_in_row: list[Any]  # for each item
+    dtype: cj.DType
+    has_row: Any = True
+    lanes: int = 1
+    is_across: bool = False
+    among_team: Callable[[Operator, State], State] = lambda _, totals: totals
+
+    def __post_init__(self) -> None:
+        self._inputs = [self._read(self.job.inputs, k) for k in range(len(self.is_in_row))]
+
+    def fold(self, combine: Operator, neutral: float, terms: Callable[..., State]) -> State:
+        def of_item(k: int, term: Any) -> Any:
+            term = cj.cast(term, self.dtype)
+            if self.lanes > 1:
+                term = term if isinstance(term, cj.Vector) else cj.Vector.fill(term, self.lanes)
+                term = term if self.is_across else functools.reduce(combine, term)
+            return term if self.is_in_row[k] is True else cj.select(self.is_in_row[k], term, neutral)
+
+        by_item = [terms(*self.function.lift(*inputs)) for inputs in self._inputs]
+        columns = ([of_item(*term) for term in enumerate(each)] for each in zip(*by_item, strict=True))
+        return self.among_team(combine, tuple(functools.reduce(combine, column) for column in columns))
+
+    @cj.func
+    def write(self, factors: State) -> None:
+        for k, inputs in enumerate(self._inputs):
+            value = self.function.apply(factors, *inputs, *self._read(self.job.weights, k))
+            if self._exists(k):
+                self.job.out[k] = cj.cast(value, self.job.out.dtype)
+
+    def _exists(self, k: int) -> Any:
+        return self.has_row & self.is_in_row[k]
+
+    def _read(self, lines: Sequence[Any], k: int) -> list[Any]:
+        return [None if x is None else cj.cast(_item(x, k, self._exists(k)), self.dtype) for x in lines]
+
+
+@cj.func
+def _item(line: Any, k: int, exists: Any) -> Any:
+    return line[k] if exists else line.dtype(0)
+
+
+@cj.func
+def process(function: Any, job: Job, group: Any, part: Any, is_first: Any) -> None:
+    """`group` can `write` the result. `is_first` holds for one of the units that share this part of a row."""
+    factors = tuple([x[0] for x in job.known]) or function.finish(*function.pool(group))
+    for x, factor in zip(job.kept, factors, strict=False):
+        if x is not None and is_first:
+            x[part] = cj.cast(factor, x.dtype)
+    if job.out is not None:
+        group.write(factors)

@@ -1,0 +1,74 @@
+"""Runs of a dense array that pass through shared memory as aligned vectors, wherever they begin and end."""
+
+from typing import Any
+
+import cubejit as cj
+
+_WIDEST = 16  # bytes
+
+
+@cj.struct(frozen=True)
+class Dense:
+    """An array's elements, and the aligned vectors that begin after the first `head` of them."""
+
+    elements: Any
+    vectors: Any
+    head: int
+
+
+def dense(x: cj.Array) -> Dense:
+    """`x`, which is contiguous, as a kernel's argument."""
+    flat, lanes = x.reshape(-1), _WIDEST // x.dtype.size
+    head = -x.address % _WIDEST // x.dtype.size
+    return Dense(flat, cj.vectorized(flat[head:][: max(x.size - head, 0) // lanes * lanes], lanes), head)
+
+
+@cj.struct(init=False)
+class Stage:
+    """Shared memory for the elements `first:last`, at most `capacity`. The whole cube makes and moves it."""
+
+    array: Dense
+    memory: Any
+    origin: Any  # the element that the memory begins with
+    first: Any
+    last: Any
+
+    def __init__(self, array: Dense, first: Any, last: Any, capacity: int) -> None:
+        lanes = array.vectors.vector_size
+        self.array, self.first, self.last = array, first, last
+        self.memory = cj.shared((cj.div_ceil(capacity, lanes) + 1) * lanes, array.elements.dtype)
+        self.origin = first - (first - array.head) % lanes
+
+    @property
+    def run(self) -> Any:
+        """The shared array, from the element `first` on."""
+        return self.memory[self.first - self.origin :]
+
+    def load(self) -> None:
+        """Starts the copy. `cj.wait_copies()` and a `cj.sync_cube()` end it."""
+
+        def move(source: Any, at: Any, shared: Any, place: Any) -> None:
+            cj.copy_async(source, shared, at, place)
+
+        self._for_each(move)
+        cj.commit_copies()
+
+    def store(self) -> None:
+        """After a `cj.sync_cube()`."""
+
+        def move(target: Any, at: Any, shared: Any, place: Any) -> None:
+            target[at] = shared[place]
+
+        self._for_each(move)
+
+    def _for_each(self, move: Any) -> None:
+        """Vectors in the middle, and elements at the two ends."""
+        array, lanes = self.array, self.array.vectors.vector_size
+        vectors, skipped = cj.vectorized(self.memory, lanes), (self.origin - array.head) // lanes
+        low, high = cj.div_ceil(self.first - self.origin, lanes), (self.last - self.origin) // lanes
+        for k in range(low + cj.UNIT_POS, high, cj.CUBE_DIM):
+            move(array.vectors, skipped + k, vectors, k)
+        place = cj.UNIT_POS if cj.UNIT_POS < lanes else max(low, high) * lanes + cj.UNIT_POS - lanes
+        is_end = place < low * lanes if cj.UNIT_POS < lanes else cj.UNIT_POS < 2 * lanes
+        if is_end and self.first <= self.origin + place < self.last:
+            move(array.elements, self.origin + place, self.memory, place)
