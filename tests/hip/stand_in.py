@@ -97,6 +97,7 @@ class Runtime:
     def _hipGetDeviceProperties(self, ordinal):
         name = ["gfx942:sramecc+:xnack-", "gfx1100", "gfx950"][ordinal]
         fields = {"gcnArchName": name, "multiProcessorCount": 7, "l2CacheSize": 1 << 12}
+        fields |= {"name": "Radeon", "totalGlobalMem": 1 << 34}
         assert all(type(getattr(hip.hipDeviceProp_t(), key)) is type(value) for key, value in fields.items())
         return SimpleNamespace(**fields)
 
@@ -138,6 +139,7 @@ def opening():
         ("hip:gfx1100", 32, 7),
     ]
     assert cj.devices()["hip"] is cj.device("hip:0")
+    assert (cj.device("hip").hardware().model, cj.device("hip").hardware().memory) == ("Radeon", 1 << 34)
     for name, reason in ("hip:2", "gfx950 is not a supported"), ("hip:3", "sees 3 GPU"):
         with pytest.raises(cj.LaunchError, match=reason):
             cj.device(name)

@@ -18,6 +18,7 @@ from cubejit.device import alarm, dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.backend import Compiler, Executable, Source
 from cubejit.device.events import Event
+from cubejit.device.hardware import Hardware, host_hardware
 from cubejit.device.memory import ALIGNMENT, Memory, address_of
 from cubejit.ir import DType, dtypes
 from cubejit.targets import Target
@@ -39,6 +40,10 @@ class Device(ABC):
     @property
     def target(self) -> Target:
         return self.compiler.target
+
+    @abstractmethod
+    def hardware(self) -> Hardware:
+        """Its model, its memory, and its limits on arrays."""
 
     @abstractmethod
     def load(self, source: Source, binary: bytes) -> Executable: ...
@@ -158,6 +163,9 @@ class HostDevice(Device):
     """A device whose kernels work on host memory. Its launches wait, and raise what the kernel reports."""
 
     dlpack_device = (dlpack.CPU, 0)
+
+    def hardware(self) -> Hardware:
+        return host_hardware()
 
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
         block = np.empty(nbytes + ALIGNMENT, np.uint8)

@@ -9,6 +9,7 @@ from typing import Any
 
 from cubejit.backends.streams.bindings import NOT_READY, Bindings
 from cubejit.backends.streams.context import Context, Driver, Handle, ask
+from cubejit.device.hardware import Hardware
 from cubejit.device.tape import Int, Tape
 
 _ABI = 12000  # the version of the functions that are called by address
@@ -119,6 +120,10 @@ class CudaContext(Context):
         self.ordinal = ordinal
         self._device = call("cuDeviceGet", ordinal)
         self.handle = call("cuDevicePrimaryCtxRetain", self._device)
+
+    def hardware(self) -> Hardware:
+        model = call("cuDeviceGetName", 256, self._device).partition(b"\0")[0].decode()
+        return Hardware(model, int(call("cuDeviceTotalMem", self._device)))
 
     def attribute(self, name: str) -> int:
         attribute = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")

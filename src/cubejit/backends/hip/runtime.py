@@ -7,6 +7,7 @@ from functools import cache, partial
 
 from cubejit.backends.streams.bindings import NOT_READY, Bindings
 from cubejit.backends.streams.context import Context, Driver, Handle, ask
+from cubejit.device.hardware import Hardware
 from cubejit.device.tape import Int, Tape
 
 
@@ -141,6 +142,9 @@ class HipContext(Context):
         finally:
             exchange(given=mode)
             api().hipSetDevice(displaced)
+
+    def hardware(self) -> Hardware:
+        return Hardware(str(self.properties.name), int(self.properties.totalGlobalMem))
 
     def cache_bytes(self) -> int:
         return int(self.properties.l2CacheSize)

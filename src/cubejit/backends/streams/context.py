@@ -12,6 +12,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 
 from cubejit.device import scope
+from cubejit.device.hardware import Hardware
 from cubejit.device.tape import Int, Tape, Word
 
 _Result = TypeVar("_Result")
@@ -77,6 +78,9 @@ class Context(ABC):
     @abstractmethod
     def current(self) -> AbstractContextManager[None]:
         """Makes this the thread's GPU, and lets it do housekeeping while some graph is captured."""
+
+    @abstractmethod
+    def hardware(self) -> Hardware: ...
 
     @abstractmethod
     def cache_bytes(self) -> int: ...

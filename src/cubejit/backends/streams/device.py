@@ -20,6 +20,7 @@ from cubejit.device import alarm, reports
 from cubejit.device.backend import Compiler, Executable, Source, words_of
 from cubejit.device.device import Device
 from cubejit.device.events import Event
+from cubejit.device.hardware import Hardware
 from cubejit.device.memory import Memory
 from cubejit.device.tape import Int, Tape
 from cubejit.ir import Buffer, Parameter, Program, dtypes
@@ -52,6 +53,9 @@ class StreamDevice(Device):
         stream: Int,
     ) -> list[Call]:
         """The calls that run a grid."""
+
+    def hardware(self) -> Hardware:
+        return self.context.hardware()
 
     def load(self, source: Source, binary: bytes) -> Executable:
         assert isinstance(source, CppSource)

@@ -15,12 +15,14 @@ from cubejit.backends.wgpu.queue import Queue
 from cubejit.device import alarm, reports
 from cubejit.device.backend import Executable, Source
 from cubejit.device.device import Device
+from cubejit.device.hardware import Hardware
 from cubejit.device.mailbox import SITE_BITS, Mailbox
-from cubejit.device.memory import Memory
+from cubejit.device.memory import ALIGNMENT, Memory
 from cubejit.errors import KernelError, LaunchError
 from cubejit.targets import Target
 
 _DLPACK_WEBGPU = 15
+_LARGEST_BINDING = 1 << 31  # bytes; offsets have 32 bits
 _UNUSED_KERNELS = 64  # whose sites may stay known; forgetting them waits for the adapter
 
 
@@ -35,6 +37,25 @@ class WgpuDevice(Device):
         self.mailbox: _Mailbox = _Mailbox(gpu, self.queue)
         self.pool = Pool(gpu, self.queue, self.groups.clear)
         self._unused: deque[int] = deque()
+
+    @property
+    def largest_binding(self) -> int:
+        return int(min(self.gpu.limits["max-storage-buffer-binding-size"], _LARGEST_BINDING) & -ALIGNMENT)
+
+    @property
+    def most_bindings(self) -> int:
+        return int(self.gpu.limits["max-storage-buffers-per-shader-stage"])
+
+    def hardware(self) -> Hardware:
+        limits = {
+            "bytes per buffer": self.pool.largest,
+            "bytes per binding": self.largest_binding,
+            "bindings per kernel": self.most_bindings,
+        }
+        info = self.gpu.adapter.info
+        return Hardware(
+            f"{info['device']} through {info['backend_type']}", None, limits
+        )  # WebGPU does not tell
 
     def load(self, source: Source, binary: bytes) -> Executable:
         assert isinstance(source, WgslSource)

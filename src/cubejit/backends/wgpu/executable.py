@@ -16,7 +16,6 @@ from cubejit.backends.wgpu.memory import OFFSET_BITS, OFFSET_MASK
 from cubejit.backends.wgpu.native import Native
 from cubejit.backends.wgpu.printer import print_shader
 from cubejit.device.backend import Executable, words_of
-from cubejit.device.memory import ALIGNMENT
 from cubejit.device.tape import Int, Tape
 from cubejit.errors import CompileError, LaunchError
 from cubejit.ir import Buffer, Parameter, Program, dtypes
@@ -26,7 +25,6 @@ if TYPE_CHECKING:
 
 _GROUPS_KEPT = 4096  # on a device
 _CUBES_AT_ONCE = 1024  # that take turns at a grid whose size only the device knows
-_LARGEST_BINDING = 1 << 31  # bytes; offsets have 32 bits
 
 
 class _Pipeline(NamedTuple):
@@ -39,14 +37,13 @@ class WgpuExecutable(Executable):
         self._device, self._shader, self._number = device, source.shader, number
         self._name = source.program.name
         limits = device.gpu.limits
-        self._largest = min(limits["max-storage-buffer-binding-size"], _LARGEST_BINDING) & -ALIGNMENT
+        self._largest, self._most_bindings = device.largest_binding, device.most_bindings
         self._words_bytes = -(-self._shader.word_count // 2) * 16
         padding = -8 * self._shader.word_count % max(limits["min-uniform-buffer-offset-alignment"], 16)
         self._count = self._shader.word_count - 2
         self._pack = partial(struct.Struct(f"<8xq{self._count}q{padding}x").pack, number)
         places = self._shader.arguments.values()
         self._addresses: Callable[[Any], Any] = operator.itemgetter(*places) if places else len
-        self._most_bindings = limits["max-storage-buffers-per-shader-stage"]
         self._pipelines: dict[tuple[int, ...], _Pipeline] = {}
         if max((usual := bindings(self._shader, {})).values(), default=0) <= self._most_bindings:
             self._pipelines[tuple(usual.values())] = self._compile(usual, source.text)

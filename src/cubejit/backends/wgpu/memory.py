@@ -30,6 +30,7 @@ class Pool:
         self._gpu, self._queue, self._on_release = gpu, queue, on_release
         # Number 0 is for arrays without elements, whose addresses are small.
         self.buffers: dict[int, Any] = {0: self._create(ALIGNMENT)}
+        self.largest: int = min(gpu.limits["max-buffer-size"], OFFSET_MASK) & -ALIGNMENT  # bytes of a buffer
         self._used: dict[int, int] = {}  # how many of each buffer's bytes were asked for
         self._numbers = itertools.count(_FIRST_NUMBER)
         self._free_numbers: list[int] = []
@@ -37,7 +38,7 @@ class Pool:
         self._spare: dict[int, int] = {}  # sizes by number, the oldest first
 
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
-        most = min(self._gpu.limits["max-buffer-size"], OFFSET_MASK) & -ALIGNMENT
+        most = self.largest
         if nbytes > most:
             raise MemoryError(f"a buffer on this WebGPU adapter holds at most {most:,} bytes, not {nbytes:,}")
         step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - 5, 0))  # few sizes, so that they recur
