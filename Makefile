@@ -32,9 +32,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 bench: .venv/installed-bench
+	$(BIN)/cubejit bench --device cpu --table cpu --table small
 	$(BIN)/python benchmarks/cpu_kernels.py
-	$(BIN)/python benchmarks/cpu_matmul.py
-	$(BIN)/python benchmarks/cpu_conv.py
 	$(BIN)/python benchmarks/math_functions.py
 	$(BIN)/python benchmarks/launch.py cpu
 	$(BIN)/python benchmarks/operations.py --device cpu

@@ -15,9 +15,10 @@ import numba
 import numpy as np
 import torch
 from numba import prange
-from timing import OURS, best_times, print_ratios
+from timing import OURS, print_ratios
 
 import cubejit as cj
+from cubejit.benchmarking.clocks import best_times
 
 parallel = numba.njit(parallel="--serial" not in sys.argv, fastmath=True)
 f32 = np.float32

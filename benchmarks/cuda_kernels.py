@@ -6,9 +6,11 @@ Needs PyTorch and CuPy. Every result is compared with PyTorch's before it is tim
 """
 
 import math
+import runpy
 import statistics
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -220,6 +222,16 @@ def matmul_of(n):
     return out, (a.double() @ b.double()).float(), rivals
 
 
+def hopper_example_of(n):
+    matmul = runpy.run_path(str(Path(__file__).parents[1] / "examples/hopper_matmul.py"))["matmul"]
+    a, b, out = (normal(n, n, dtype=torch.bfloat16) / 8 for _ in range(3))
+    rivals = {
+        OURS: partial(matmul, a, b, out, cj.device("cuda")),
+        "PyTorch": partial(torch.matmul, a, b.T, out=out),
+    }
+    return out, a @ b.T, rivals
+
+
 def transpose_of(n, m):
     x, out = normal(n, m), normal(m, n)
     grid = (m // TILE, n // TILE), (TILE, TILE_ROWS)
@@ -279,6 +291,7 @@ WORKLOADS = {
     "stencil, 10001 x 5003": lambda: stencil_on(10001, 5003),
     "naive matmul, 2048": lambda: matmul_of(2048),
     "naive matmul, 256": lambda: matmul_of(256),
+    "examples/hopper_matmul.py, 4096": lambda: hopper_example_of(4096),
     "transpose, 8192 x 8192": lambda: transpose_of(8192, 8192),
     "warp sums, 2^26": lambda: warp_sums_of(1 << 26),
     "row sums, 2^16 x 1024": lambda: row_sums_of(1 << 16, 1024),

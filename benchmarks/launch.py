@@ -6,14 +6,14 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from timing import OURS, best_times, duration, print_ratios
+from timing import OURS, print_ratios
 
 import cubejit as cj
+from cubejit.benchmarking.clocks import best_times, duration
 
 N = 1024
 
@@ -54,6 +54,16 @@ def add(a, b, out):
     out[i] = a[i] + b[i] + SALT
 add.over(1024)(a, b, out)
 """
+FIRST_PRODUCT = """
+import sys, time, torch, cubejit as cj
+m, n, k = map(int, sys.argv[1:])
+a, b = (torch.randn(size, k, device="cuda", dtype=torch.bfloat16) for size in (m, n))
+torch.cuda.synchronize()
+start = time.perf_counter()
+cj.ops.matmul(a, b.T)
+torch.cuda.synchronize()
+print(f"A first ops.matmul, {m} x {n} x {k}, in a new process: {time.perf_counter() - start:.2f} s")
+"""
 ARRAYS = {
     "cpu": "import numpy\na, b, out = numpy.ones((3, 1024), 'f')",
     "cuda": "import torch\na, b, out = torch.ones(3, 1024, device='cuda')\nout[0].item()",
@@ -84,21 +94,13 @@ def warm_launches(make, peers):
     return {form: {OURS: times[form], **{peer: times[peer] for peer in peers}} for form in forms}
 
 
-def print_library_calls(place, dtype):
+def print_tuner_lookup(place):
     def plain(x, config=1):
         pass
 
     x, tuned = torch.ones(N, device=place), cj.autotune([1, 2])(plain)
     times = best_times({OURS: lambda: tuned(x), "no tuner": lambda: plain(x)}, rounds=5)
     print(f"A tuner's lookup adds {duration(times[OURS] - times['no tuner'])}")
-    rows = {}
-    for m, n, k in (
-        ((4, 4, 4), (1, 256, 256), (128, 128, 128)) if place == "cuda" else ((4, 4, 4), (1, 16, 16))
-    ):
-        a, b = (torch.ones(shape, dtype=dtype, device=place) for shape in ((m, k), (k, n)))
-        rivals = {OURS: partial(cj.ops.matmul, a, b), "torch.matmul": partial(torch.matmul, a, b)}
-        rows[f"{m} x {n} x {k}"] = best_times(rivals, rounds=5)
-    print_ratios(f"A warm ops.matmul on {place}, with its result's allocation", rows)
 
 
 def cold_times(place, program):
@@ -133,7 +135,7 @@ def on_cpu():
         "cj.Array": cj.device("cpu").array,
     }.items():
         print_ratios(f"A warm launch on the CPU, {name}", warm_launches(make, peers))
-    print_library_calls("cpu", torch.float32)
+    print_tuner_lookup("cpu")
     print_cold("cpu", {OURS: CUBEJIT, "Numba": NUMBA})
 
 
@@ -159,8 +161,12 @@ def on_cuda():
     }
     for name, make in makers.items():
         print_ratios(f"A warm launch on CUDA, {name}", warm_launches(make, peers))
-    print_library_calls("cuda", torch.bfloat16)
+    print_tuner_lookup("cuda")
     print_cold("cuda", {OURS: CUBEJIT, "Triton": TRITON})
+    for shape in (4096, 4096, 4096), (777, 5000, 1234):
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-c", FIRST_PRODUCT, *map(str, shape)]
+            subprocess.run(command, env=os.environ | {"CUBEJIT_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":

@@ -9,9 +9,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from timing import OURS, best_times, print_ratios
+from timing import OURS, print_ratios
 
 import cubejit as cj
+from cubejit.benchmarking.clocks import best_times
 
 SIZE = 1 << 15
 RANGES = {

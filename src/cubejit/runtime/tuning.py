@@ -13,7 +13,8 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,8 @@ _QUIET_SECONDS = 2
 
 Configs = Sequence[Any] | Callable[..., Sequence[Any]]
 Key = Callable[..., object] | Sequence[str] | None
+
+_is_ahead: ContextVar[bool] = ContextVar("is_ahead", default=False)
 
 
 def autotune(
@@ -74,6 +77,14 @@ def autotune(
         return call
 
     return decorate
+
+
+def compiling_ahead() -> AbstractContextManager[None]:
+    """Inside it, tuners compile all their configs, run the first that fits, and leave the tuning for later.
+
+    It is for when the device is busy with other work, so that times would mean nothing.
+    """
+    return holding(_is_ahead, True)
 
 
 class _Tuner:
@@ -120,6 +131,10 @@ class _Tuner:
         if place is None and device.is_capturing():  # nothing can be timed now; a later call tunes
             scope.spoil()
             return configs[0]
+        if place is None and _is_ahead.get():
+            scope.spoil()
+            with holding(watcher, None):
+                return configs[self._tune_if_room(key, device, configs, args, kwargs)]
         if place is None:
             with self._tuning, holding(watcher, None):
                 if (place := self._choices.get(key)) is None:
@@ -169,6 +184,8 @@ class _Tuner:
                     raise refusal
                 trial.rehearse_comparison()
             winner = min(usable)
+            if _is_ahead.get():
+                return winner
             try:
                 if len(usable) > 1 and self._tolerance != math.inf:
                     trial.check([*usable.values()], self._tolerance, show)

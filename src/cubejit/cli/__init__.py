@@ -1,7 +1,5 @@
 """The `cubejit` command."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -10,6 +8,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import cubejit as cj
+from cubejit.cli.bench import bench
+from cubejit.cli.common import DeviceName, errors_as_messages, size
 from cubejit.demo import WORKLOADS, measure
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
@@ -29,15 +29,10 @@ def main(
 
 
 @app.command()
-def demo(
-    device: Annotated[
-        str | None,
-        typer.Option(envvar="CUBEJIT_DEVICE", help="cpu, cuda, cuda:1, sim, ... By default, the best one."),
-    ] = None,
-) -> None:
+def demo(device: DeviceName = None) -> None:
     """Run a few kernels, check them against NumPy, and time both."""
     console = Console()
-    with _errors_as_messages():
+    with errors_as_messages():
         chosen = cj.device(device) if device else cj.best_device()
         figures = (Column(name, justify="right") for name in ("First call", "cubejit", "NumPy", "Speed-up"))
         table = Table(
@@ -59,28 +54,26 @@ def demo(
 def devices() -> None:
     """List the devices, best first, and what the missing ones need."""
     table = Table("Device", "Target", "Status")
-    with _errors_as_messages():
+    with errors_as_messages():
         for name, found in cj.devices().items():
             if isinstance(found, cj.Error):
                 table.add_row(name, "", Text(str(found), style="yellow"))
             else:
-                target = found.target
+                target, hardware = found.target, found.hardware()
                 limits = f"{target.processors} processors, {target.shared_bytes >> 10} KiB shared per cube"
                 status = Text(f"ready: {limits}", style="green")
+                memory = f"{size(hardware.memory)} of memory" if hardware.memory else "memory not reported"
+                status.append(f"\n{hardware.model}; {memory}")
+                for what, limit in hardware.limits.items():
+                    status.append(f"\nat most {limit:,} {what}")
                 status.append(f"\n{target.max_cube_units} units per cube, {target.plane_dim} per plane")
                 status.append(f"\n{', '.join(sorted(target.features))}", style="dim")
                 table.add_row(name, target.name, status)
     Console().print(table)
 
 
+app.command()(bench)
+
+
 def _figure(number: float) -> str:
     return f"{number:,.{3 if number < 1 else 1}f}"
-
-
-@contextmanager
-def _errors_as_messages() -> Iterator[None]:
-    try:
-        yield
-    except (cj.Error, MemoryError) as error:
-        typer.echo(f"cubejit: {error}", err=True)
-        raise typer.Exit(1) from error

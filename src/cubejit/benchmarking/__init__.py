@@ -1,0 +1,1 @@
+"""What `cubejit bench` does with the workloads: runs them beside the peers, and reports."""

@@ -1,0 +1,99 @@
+"""What a run has measured, and its file."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import cubejit as cj
+
+FORMAT = 1
+BEST = "best"  # stands for the peer over which a row's lead is least
+
+
+class Duel(NamedTuple):
+    """Seconds per call, on the same arrays."""
+
+    ours: float
+    theirs: float
+
+    @property
+    def lead(self) -> float:
+        return self.theirs / self.ours
+
+
+@dataclass(frozen=True)
+class Result:
+    """A row that failed has an error, and one that no peer can compute has no duels either."""
+
+    table: str
+    family: str
+    label: str
+    duels: dict[str, Duel] = field(default_factory=dict)  # by peer
+    floor: float | None = None  # the seconds that the memory or the arithmetic alone would take
+    error: str | None = None
+
+    def duel(self, peer: str = BEST) -> Duel | None:
+        if peer == BEST:
+            return min(self.duels.values(), key=lambda duel: duel.lead, default=None)
+        return self.duels.get(peer)
+
+
+@dataclass(frozen=True)
+class Run:
+    hardware: str
+    versions: dict[str, str]
+    results: list[Result] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        """Replaces the file in one step, so that it is whole whenever the process ends."""
+        partial = path.with_name(f"{path.name}.partial")
+        partial.write_text(json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n")
+        partial.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            saved = json.loads(path.read_bytes())
+            if saved["format"] != FORMAT:
+                raise cj.Error(f"{path} has format {saved['format']}, but this cubejit reads format {FORMAT}")
+            results = [
+                Result(**row | {"duels": {peer: _duel(*times) for peer, times in row["duels"].items()}})
+                for row in saved["results"]
+            ]
+            return cls(str(saved["hardware"]), dict(saved["versions"]), results)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise cj.Error(f"{path} is not a file from `cubejit bench --json`: {error!r}") from error
+
+
+def _duel(ours: float, theirs: float) -> Duel:
+    if not 0 < ours * theirs < float("inf") or ours < 0:
+        raise ValueError(f"the times are {ours} and {theirs}")
+    return Duel(ours, theirs)
+
+
+def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(key(result), []).append(result)
+    return groups
+
+
+def peers_of(results: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(peer for result in results for peer in result.duels))
+
+
+def mean_leads(results: list[Result]) -> dict[str, float]:
+    """Geometric means over each peer and, if there are several, over the best of each row."""
+    peers = peers_of(results)
+    return {
+        peer: statistics.geometric_mean(duel.lead for result in results if (duel := result.duel(peer)))
+        for peer in peers + [BEST] * (len(peers) > 1)
+    }
+
+
+def summary(results: list[Result]) -> str:
+    return ", ".join(f"{lead:.2f}x {peer}" for peer, lead in mean_leads(results).items())
