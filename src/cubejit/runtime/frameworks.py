@@ -1,6 +1,9 @@
 """Makes arrays of the same kind as an argument."""
 
+import ctypes
 import functools
+import math
+import mmap
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +19,9 @@ from cubejit.device.memory import strided
 from cubejit.errors import LaunchError
 from cubejit.ir import DType
 from cubejit.runtime.operands import CuPyArray, DLPackArray, NumPyArray, Operand, OwnArray, TorchTensor
+
+_HUGE_PAGE = 2 << 20
+_LIBC = functools.cache(lambda: ctypes.CDLL(None))
 
 
 def allocates_itself(kind: type[Operand]) -> bool:
@@ -38,12 +44,23 @@ def allocator(
         memory, ordinal = device.dlpack_device  # PyTorch for ROCm says "cuda" too
         place = torch.device("cuda", ordinal) if memory in (dlpack.CUDA, dlpack.ROCM) else torch.device("cpu")
         sizes = shape or [()]  # PyTorch parses separate ints sooner than a tuple
-        return functools.partial(
+        make = functools.partial(
             getattr(torch, name), *sizes, dtype=getattr(torch, dtype.host_name), device=place
         )
+        is_large = place.type == "cpu" and math.prod(shape) * dtype.size >= 2 * _HUGE_PAGE
+        return functools.partial(_in_huge_pages, make) if is_large and sys.platform == "linux" else make
     if kind is CuPyArray:
         return functools.partial(_cupy_array, name, device, shape, dtype.dtype)
     return functools.partial(_own_array, device, shape, dtype, zeroed)
+
+
+def _in_huge_pages(make: Callable[[], Any]) -> Any:
+    """Asks for them as NumPy does. Faults on small pages take several times as long as writing the tensor."""
+    tensor = make()
+    start = tensor.data_ptr() + -tensor.data_ptr() % _HUGE_PAGE
+    length = (tensor.data_ptr() + tensor.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
+    _LIBC().madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+    return tensor
 
 
 def _cupy_array(name: str, device: Device, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
