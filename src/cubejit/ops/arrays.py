@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 import cubejit as cj
 from cubejit.ops.elementwise import copying, launching
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
@@ -13,6 +15,29 @@ def checked_array(function: str, name: str, x: Any) -> cj.Array:
     if not isinstance(x, cj.Array):
         raise ArgumentTypeError(f"{function}: {name} is a {type(x).__name__}, not an array")
     return x
+
+
+def checked_dtype(function: str, name: str, given: Any) -> cj.DType:
+    dtype = cj.as_dtype(np.dtype(given) if given in (int, float) else given)
+    if dtype is None or dtype.weak:
+        raise ArgumentTypeError(f"{function}: {name} is {given!r}, which is no type that arrays have")
+    return dtype
+
+
+def check_storable(function: str, given: cj.DType, stored: cj.DType) -> None:
+    """As in a kernel, floats need a cast to become integers, and numbers to become bools."""
+    if (given.is_float and not stored.is_float) or (stored is cj.bool_ and given is not cj.bool_):
+        raise ArgumentTypeError(f"{function}: results of {given} cannot be stored as {stored} without a cast")
+
+
+def broadcast_shape(function: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(str(shape) for shape in shapes)
+        raise ShapeError(
+            f"{function}: arrays of the shapes {listed} could not be broadcast together"
+        ) from None
 
 
 def result(
@@ -35,6 +60,24 @@ def apart(out: cj.Array, inputs: Iterable[Any]) -> Iterator[cj.Array]:
         assign(out, scratch)
     else:
         yield out
+
+
+def readable(x: cj.Array, shape: tuple[int, ...], outputs: Sequence[cj.Array]) -> cj.Array:
+    """`x` broadcast. It is copied first if an output overlaps it, other than item for item."""
+    whole = x.broadcast_to(shape)
+    if not any(out.overlaps(x) and _layout(out) != _layout(whole) for out in outputs):
+        return whole
+    copy = x.device.empty(x.shape, x.dtype)
+    assign(copy, x)
+    return copy.broadcast_to(shape)
+
+
+def _layout(x: cj.Array) -> tuple[int, ...]:
+    return (
+        x.address,
+        x.dtype.size,
+        *(stride for size, stride in zip(x.shape, x.strides, strict=True) if size > 1),
+    )
 
 
 def assign(out: cj.Array, x: cj.Array) -> None:

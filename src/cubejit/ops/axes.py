@@ -51,3 +51,14 @@ def merged(arrays: Sequence[cj.Array], start: int = 0, stop: int | None = None) 
             sizes.append(size)
         outer = axis
     return [x.reshape((*x.shape[: span.start], *sizes, *x.shape[span.stop :])) for x in arrays]
+
+
+def common_order(operands: Sequence[cj.Array], shape: tuple[int, ...]) -> Sequence[int]:
+    """That of the axes of the operands that are not broadcast, if they agree. Else C order."""
+    long = [axis for axis, size in enumerate(shape) if size > 1]
+    whole = [x for x in operands if x.shape == shape and all(x.steps[axis] for axis in long)]
+    orders = {tuple(by_stride(x, long)) for x in whole}
+    if len(orders) != 1:
+        return ()
+    order = iter(orders.pop())
+    return [next(order) if axis in long else axis for axis in range(len(shape))]

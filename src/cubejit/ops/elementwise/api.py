@@ -6,11 +6,19 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import assign, checked_array, result
-from cubejit.ops.axes import by_stride
+from cubejit.ops.arrays import (
+    assign,
+    broadcast_shape,
+    check_storable,
+    checked_array,
+    checked_dtype,
+    readable,
+    result,
+)
+from cubejit.ops.axes import common_order
 from cubejit.ops.elementwise import launching
 from cubejit.ops.elementwise.problem import Problem
-from cubejit.ops.errors import ArgumentTypeError, ShapeError
+from cubejit.ops.errors import ArgumentTypeError
 
 
 @cj.host_function(writes="out", forwards="arrays")
@@ -28,7 +36,7 @@ def map(fn: Callable[..., Any], /, *arrays: Any, out: Any = None, out_dtype: Any
     outs = () if out is None else out if isinstance(out, tuple | list) else (out,)
     given = [checked_array("map", "out", x) for x in outs]
     operands = [x for x in arrays if isinstance(x, cj.Array)]
-    shape = _broadcast_shape([x.shape for x in (*operands, *given)])
+    shape = broadcast_shape("map", [x.shape for x in (*operands, *given)])
     types = cj.result_type(_of_first_items, _Function(fn), arrays, given)
     is_tuple = isinstance(types, tuple)
     types = types if is_tuple else (types,)
@@ -36,11 +44,11 @@ def map(fn: Callable[..., Any], /, *arrays: Any, out: Any = None, out_dtype: Any
         raise ArgumentTypeError(f"map: fn gives {len(types)} results, for {len(given)} arrays in out")
     dtypes = _result_types(types, given, out_dtype)
     outputs = [
-        result("map", x, shape, dtype, _order(operands, shape))
+        result("map", x, shape, dtype, common_order(operands, shape))
         for x, dtype in zip(given or [None] * len(dtypes), dtypes, strict=True)
     ]
     if outputs[0].size:
-        inputs = [_readable(x, shape, outputs) if isinstance(x, cj.Array) else x for x in arrays]
+        inputs = [readable(x, shape, outputs) if isinstance(x, cj.Array) else x for x in arrays]
         launching.run(Problem.of(fn, inputs, outputs))
     return tuple(outputs) if is_tuple else outputs[0]
 
@@ -54,7 +62,7 @@ def contiguous(x: Any, *, out: Any = None) -> Any:
     out = result("contiguous", out, x.shape, x.dtype)
     if out.dtype is not x.dtype:
         raise ArgumentTypeError(f"contiguous: out holds {out.dtype}, but x holds {x.dtype}; convert with map")
-    assign(out, _readable(x, x.shape, [out]))
+    assign(out, readable(x, x.shape, [out]))
     return out
 
 
@@ -68,38 +76,14 @@ def _of_first_items(function: _Function, operands: Sequence[Any], outputs: Seque
     return function.fn(*(x[(0,) * x.ndim] if isinstance(x, cj.Tensor) else x for x in operands))
 
 
-def _broadcast_shape(shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(str(shape) for shape in shapes)
-        raise ShapeError(f"map: arrays of the shapes {listed} could not be broadcast together") from None
-
-
 def _result_types(types: Sequence[cj.DType], outs: Sequence[cj.Array], out_dtype: Any) -> list[cj.DType]:
-    wanted = None if out_dtype is None else cj.as_dtype(out_dtype)
-    if out_dtype is not None and (wanted is None or wanted.weak):
-        raise ArgumentTypeError(f"map: out_dtype is {out_dtype!r}, which is no type that arrays have")
+    wanted = None if out_dtype is None else checked_dtype("map", "out_dtype", out_dtype)
     dtypes = [x.dtype for x in outs] or [wanted or dtype for dtype in types]
     for given, stored in zip(types, dtypes, strict=True):
         if wanted and stored is not wanted:
             raise ArgumentTypeError(f"map: out holds {stored}, but out_dtype is {wanted}")
-        if (given.is_float and not stored.is_float) or (stored is cj.bool_ and given is not cj.bool_):
-            raise ArgumentTypeError(
-                f"map: fn gives {given}, which cannot be stored as {stored}; cast it in fn"
-            )
+        check_storable("map", given, stored)
     return dtypes
-
-
-def _order(operands: Sequence[cj.Array], shape: tuple[int, ...]) -> Sequence[int]:
-    """That of the axes of the operands that are not broadcast, if they agree. Else C order."""
-    long = [axis for axis, size in enumerate(shape) if size > 1]
-    whole = [x for x in operands if x.shape == shape and all(x.steps[axis] for axis in long)]
-    orders = {tuple(by_stride(x, long)) for x in whole}
-    if len(orders) != 1:
-        return ()
-    order = iter(orders.pop())
-    return [next(order) if axis in long else axis for axis in range(len(shape))]
 
 
 def _is_contiguous(x: cj.Array) -> bool:
@@ -109,21 +93,3 @@ def _is_contiguous(x: cj.Array) -> bool:
             return not x.size
         dense *= size
     return True
-
-
-def _readable(x: cj.Array, shape: tuple[int, ...], outputs: Sequence[cj.Array]) -> cj.Array:
-    """`x` broadcast. It is copied first if an output overlaps it, other than item for item."""
-    whole = x.broadcast_to(shape)
-    if not any(out.overlaps(x) and _layout(out) != _layout(whole) for out in outputs):
-        return whole
-    copy = x.device.empty(x.shape, x.dtype)
-    assign(copy, x)
-    return copy.broadcast_to(shape)
-
-
-def _layout(x: cj.Array) -> tuple[int, ...]:
-    return (
-        x.address,
-        x.dtype.size,
-        *(stride for size, stride in zip(x.shape, x.strides, strict=True) if size > 1),
-    )

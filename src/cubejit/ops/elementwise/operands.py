@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.axes import merged
 from cubejit.ops.parts.scheduler import unravel
 
 
@@ -24,28 +25,61 @@ def position(flat: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(map(int, unravel(counter(flat, shape), shape)))
 
 
+def in_runs(x: cj.Array, width: int) -> Any:
+    """As vectors, without the items that fill none."""
+    return cj.vectorized(x[..., : x.shape[-1] // width * width], width) if width > 1 else x
+
+
 @cj.struct(frozen=True)
 class Operand:
     """An array whose items are numbered. Aligned runs of `width` numbers lie in one row."""
 
-    x: Any
+    runs: Any
     width: cj.Const[int]
 
     def place(self, number: Any) -> tuple[Any, ...]:
-        """The position of a run, with the last axis counted in runs."""
+        """The position of a run in `runs`."""
         raise NotImplementedError
 
-    def runs(self) -> Any:
-        x, width = self.x, self.width
-        return cj.vectorized(x[..., : x.shape[-1] // width * width], width) if width > 1 else x
-
-    def read(self, first: Any, count: int, checked: bool) -> list[Any]:
-        runs = self.runs()
-        places = [self.place(first + k) for k in range(0, count, self.width)]
-        found = [runs.read_checked(place) if checked else runs[place] for place in places]
-        return [item for run in found for item in run] if self.width > 1 else found
+    def read(self, first: Any, count: int, where: Any = True, checked: bool = False) -> list[Any]:
+        """Zeros unless `where` holds. If `checked`, also outside the array."""
+        found = []
+        for k in cj.unroll(range(0, count, self.width)):
+            at, zero = self.place(first + k), cj.cast(0, self.runs.dtype)
+            run = (self.runs.read_checked(at) if checked else self.runs[at]) if where else zero
+            found += list(run) if isinstance(run, cj.Vector) else [run] * self.width
+        return found
 
     def write(self, first: Any, items: Sequence[Any]) -> None:
-        runs, width = self.runs(), self.width
+        width = self.width
         for k in cj.unroll(range(0, len(items), width)):
-            runs[self.place(first + k)] = cj.vector(*items[k : k + width]) if width > 1 else items[k]
+            self.runs[self.place(first + k)] = cj.vector(*items[k : k + width]) if width > 1 else items[k]
+
+
+@cj.struct(frozen=True)
+class Flat(Operand):
+    """Numbers the items in C order."""
+
+    shape: tuple[Any, ...]  # as `divisors`
+    repeats: cj.Const[bool]  # whether each row has one value; `runs` then has just that
+    items: Any  # the same as scalars, if the last of them fill no run
+
+    @staticmethod
+    def of(x: cj.Array, lanes: int, length: int | None = None) -> "Flat":
+        """With `length`, the rows are numbered as if they were that long."""
+        (x,) = merged([x], stop=None if length is None else -1)
+        x = x if x.ndim else x[None]
+        shape = divisors((*x.shape[:-1], length or x.shape[-1]))
+        is_line = x.ndim == 1 and length is None
+        width = lanes if is_line or x.shape[-1] % lanes == 0 else 1
+        if length is None and x.steps[-1] == 0 and x.size > 1:
+            return Flat(x[..., 0], width, shape, True, None)
+        return Flat(in_runs(x, width), width, shape, False, x if x.shape[-1] % width else None)
+
+    def place(self, number: Any) -> tuple[Any, ...]:
+        *outer, along = position(number, self.shape)
+        return tuple(outer) if self.repeats else (*outer, along // self.width)
+
+    def one_by_one(self) -> "Flat":
+        """For the end of an array whose size `lanes` does not divide."""
+        return Flat(self.runs if self.items is None else self.items, 1, self.shape, self.repeats, None)

@@ -70,4 +70,4 @@ def innermost(x: cj.Array) -> int:
 
 def is_turned(x: cj.Array) -> bool:
     """Whether neighbours in a row are far apart, and those along another axis are not."""
-    return innermost(x) < x.ndim - 1 and x.shape[-1] > 1 and x.steps[-1] != 0
+    return x.ndim > 1 and innermost(x) < x.ndim - 1 and x.shape[-1] > 1 and x.steps[-1] != 0

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.elementwise.operands import Operand, divisors, position
+from cubejit.ops.elementwise.operands import Operand, divisors, in_runs, position
 from cubejit.ops.elementwise.problem import Problem, innermost, is_turned, results
 
 UNITS = 256
@@ -30,7 +30,8 @@ class Tiled(Operand):
         if is_flat := x.shape[-1] == length and x.steps[-2] == length * x.steps[-1]:
             x = x.reshape(*x.shape[:-2], -1)
         fits = x.shape[-1] % lanes == 0 and (is_flat or length % lanes == 0) and _is_aligned(x)
-        return Tiled(x, lanes if fits else 1, length, is_flat, turns)
+        width = lanes if fits else 1
+        return Tiled(in_runs(x, width), width, length, is_flat, turns)
 
     def at(self, batch: Any, top: Any, left: Any) -> "Tiled":
         return dataclasses.replace(self, corner=(*batch, left, top) if self.turns else (*batch, top, left))
@@ -56,6 +57,7 @@ class Turning:
     lanes: cj.Const[int]
     tiles: tuple[Any, ...]  # their counts, as `divisors`
     count: int
+    vectors: int  # in a tile
 
     @staticmethod
     def suits(problem: Problem, axis: int) -> bool:
@@ -71,24 +73,29 @@ class Turning:
         most = min(UNITS * VECTORS * problem.lanes, 1 << room.bit_length() - 1)
         rows, columns = _tile(height, width, most, problem.lanes)
 
-        def tiled(x: Any) -> Any:
+        def tiled(x: Any, lanes: int) -> Any:
             if not isinstance(x, cj.Array):
                 return x
             if x in turned:
                 return Tiled.of(x.transpose(order).mT, rows, problem.lanes, turns=True)
-            return Tiled.of(x.transpose(order), columns, problem.lanes)
+            return Tiled.of(x.transpose(order), columns, lanes)
 
-        inputs, outputs = (tuple(map(tiled, each)) for each in (problem.inputs, problem.outputs))
+        lanes = tiled(problem.outputs[0], problem.lanes).width
+        inputs, outputs = (tuple(tiled(x, lanes) for x in each) for each in (problem.inputs, problem.outputs))
         tiles = (*batch, -(-height // rows), -(-width // columns))
-        lanes = outputs[0].width
-        inputs, outputs = (tuple(_at_most(x, lanes) for x in each) for each in (inputs, outputs))
         return Turning(
-            problem.function, inputs, outputs, (rows, columns), lanes, divisors(tiles), math.prod(tiles)
+            problem.function,
+            inputs,
+            outputs,
+            (rows, columns),
+            lanes,
+            divisors(tiles),
+            math.prod(tiles),
+            rows * columns // problem.lanes,
         )
 
     def units(self) -> int:
-        widest = max(x.x.dtype.size for x in (*self.inputs, *self.outputs) if isinstance(x, Tiled))
-        wanted = math.prod(self.tile) * widest // (16 * VECTORS)
+        wanted = self.vectors // VECTORS
         return min(UNITS, max(_LEAST_UNITS, 1 << (wanted - 1).bit_length()))
 
     def cubes(self, units: int) -> int:
@@ -106,7 +113,7 @@ class Turning:
         ]
         cj.sync_cube()
         for turn, first in enumerate(self._firsts(lanes)):
-            if first < math.prod(self.tile) and outputs[0].runs().is_in_bounds(outputs[0].place(first)):
+            if first < math.prod(self.tile) and outputs[0].runs.is_in_bounds(outputs[0].place(first)):
                 columns = [
                     stage.read(first) if stage else runs[turn] if runs else [x] * lanes
                     for x, runs, stage in zip(inputs, loaded, stages, strict=True)
@@ -125,11 +132,10 @@ class Turning:
     def _load(self, x: Tiled) -> list[list[Any]]:
         lanes = x.width if x.turns else self.lanes
         last = math.prod(self.tile) - lanes
-        return [x.read(cj.min(first, last), lanes, checked=True) for first in self._firsts(lanes)]
-
-
-def _at_most(x: Any, lanes: int) -> Any:
-    return dataclasses.replace(x, width=min(x.width, lanes)) if isinstance(x, Tiled) and not x.turns else x
+        firsts = [cj.min(first, last) for first in self._firsts(lanes)]
+        if x.runs.is_in_bounds(x.place(last + lanes - x.width)):  # then the whole tile is
+            return [x.read(first, lanes) for first in firsts]
+        return [x.read(first, lanes, checked=True) for first in firsts]
 
 
 @cj.struct(init=False)
@@ -144,7 +150,7 @@ class _Stage:
     def __init__(
         self, x: Tiled, runs: list[list[Any]], tile: tuple[int, int], lanes: int, firsts: list[Any]
     ) -> None:
-        dtype, group, size = x.x.dtype, tile[0] * lanes, math.prod(tile)
+        dtype, group, size = x.runs.dtype, tile[0] * lanes, math.prod(tile)
         step = max(x.width, _BANK // dtype.size)
         self.tile, self.lanes, self.gap = tile, lanes, step if group % (2 * step) == 0 else 0
         self.items = cj.shared(-(-(size + size // group * self.gap) // step) * step + step, dtype)
