@@ -344,6 +344,7 @@ __all__ = [
 
 _LAZY_SOURCES = {
     "ops": "ops",
+    "torch": "torch",
     "lang.asynchronous.tma": "tma",
     "lang.matrices.mma": "mma",
     "lang.matrices.wgmma": "wgmma",
@@ -367,6 +368,7 @@ def __dir__() -> list[str]:
 
 if TYPE_CHECKING:
     from cubejit import ops as ops
+    from cubejit import torch as torch
     from cubejit.device.events import Event
     from cubejit.lang.asynchronous import tma
     from cubejit.lang.asynchronous.barriers import Barrier

@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 from collections.abc import Callable, Sequence
+from sys import modules
 from typing import Any, NamedTuple, TypeVar, cast
 
 from cubejit.device import alarm, scope
@@ -48,17 +49,31 @@ def host_function(
             function, _names(function, writes, "write"), _names(function, forwards, "forward")
         )
         replays, inside, watching = recorded.replays, scope.current.get, watcher.get
+        is_library = str(function.__module__).startswith("cubejit.ops.")  # see cubejit.torch
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
+            if is_library and "torch._dynamo" in modules and modules["torch"].compiler.is_dynamo_compiling():
+                from cubejit.torch.tracing import traced
+
+                return traced(call, args, kwargs)
             if inside():
                 return function(*args, **kwargs)
             result = MISSED if watching() else replays.run(args, kwargs)
+            if result is MISSED and is_library and modules.get("torch"):
+                result = _diverter()(call, args, kwargs)
             return hidden_from_torch(recorded.call)(args, kwargs) if result is MISSED else result
 
         return cast(_Function, call)
 
     return decorate
+
+
+@functools.cache
+def _diverter() -> Callable[..., Any]:
+    from cubejit.torch.calls import diverted
+
+    return diverted
 
 
 def new_result(shape: int | Sequence[int], dtype: Any = dtypes.f32, order: Sequence[int] = ()) -> Array:
