@@ -8,7 +8,6 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.parts.teams import Combine, State, combined, folded
-from cubejit.ops.reductions import gpu
 from cubejit.ops.reductions.lattices import Fixed, Lattice, divisor, lattice
 from cubejit.ops.reductions.operators import chosen
 from cubejit.ops.reductions.problem import Axes, Problem, Stage
@@ -108,7 +107,7 @@ def run(problem: Problem) -> None:
         width = kept.size if is_narrow else cj.div_ceil(_CUBE_WORK, problem.reduced.size) * rows.repeats
         _launch(_along_rows, problem, units, width, _ROW_PIECE // rows.columns, rows)
     elif is_long and kept.size < _SHORT_ROW:
-        gpu.run(problem)  # whose units each walk along a stretch of a row, in order
+        _launch(_in_order, problem, units, 1, _ROW_PIECE)
     elif is_along:
         _launch(_across_columns, problem, _SHORT_ROW, _COLUMNS, _WALK, 0)
     else:
@@ -190,6 +189,23 @@ def _walked(job: _Job, offsets: list[Any], number: Any, length: Any, rows: _Rows
         if unit < (length - whole - k * team) * rows.columns:
             states = list(map(stage.extend, states, [load(offset, whole + k * team) for offset in offsets]))
     return states
+
+
+@cj.kernel(checked=False)
+def _in_order(job: _Job) -> None:
+    """For an operator that is not commutative: each unit walks along its own stretch of a piece."""
+    combine, identity = job.stage.operator.combine, job.stage.operator.identity()
+    for result in job.own_results():
+        (start, place, _), total = job.kept.at(result), identity
+        for piece in range(*job.own_elements()):
+            offset, number, length = job.reduced.at(piece)
+            state, stretch = identity, cj.div_ceil(length, cj.CUBE_DIM)
+            for step in range(stretch):
+                if (along := cj.UNIT_POS * stretch + step) < length:
+                    state = combine(state, job.load(start + offset, number, along))
+            total = combine(total, *combined(combine, [state], cj.CUBE_DIM))
+        if cj.UNIT_POS == 0:
+            job.store(place, total)
 
 
 @cj.kernel(checked=False)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 import cubejit as cj
 from cubejit.ops.parts.teams import State
 
@@ -61,8 +63,11 @@ class Sum(Arithmetic):
 
     def lift(self, element: Any, number: Any) -> State:
         # The few elements that a unit loads at once are added up in 32 bits.
-        if self.dtype.size == 8 and element.dtype.size < 4 and not element.dtype.is_float:
-            return (cj.u32(element) if self.dtype is cj.u64 else cj.i32(element),)
+        if element.dtype.size < 4 and not element.dtype.is_float:
+            if self.dtype in (cj.i64, cj.f64):
+                return (cj.i32(element),)
+            if self.dtype is cj.u64 and element.dtype.kind != "int":
+                return (cj.u32(element),)
         return super().lift(element, number)
 
     def combine(self, a: State, b: State) -> State:
@@ -164,8 +169,15 @@ class Custom(Operator):
     def combine(self, a: State, b: State) -> State:
         value = cj.select(a[1], a[0], b[0])
         if a[1] & b[1]:
-            value = cj.cast(self.function(a[0], b[0]), self.types[0])
+            value = self._held(self.function(a[0], b[0]))
         return value, a[1] | b[1]
+
+    @cj.func
+    def _held(self, value: Any) -> Any:
+        dtype = self.types[0]
+        if isinstance(value, float | np.floating) and not dtype.is_float:
+            raise cj.CompileError(f"reduce: fn gives floats, which {dtype} would cut; pass dtype=.")
+        return cj.cast(value, dtype)
 
     def finish(self, state: State, count: Any, initial: Any) -> Any:
         return (state if initial is None else self.combine(self.lift(initial, 0), state))[0]

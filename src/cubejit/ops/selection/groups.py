@@ -53,7 +53,7 @@ def select(x: cj.Array, is_largest: bool, indices: cj.Array, values: cj.Array | 
 def _group_bits(x: cj.Array, k: int, capacity: int) -> int:
     """The logarithm of a group's size, or 0 for no groups."""
     length = x.shape[-1]
-    size = math.isqrt(length // k)
+    size = math.isqrt(2 * length // k)
     if size < _SMALLEST_GROUP or (
         length <= capacity
         and (x.size < _WORTH_TWO_LAUNCHES * x.device.target.processors or size < 2 * _SMALLEST_GROUP)

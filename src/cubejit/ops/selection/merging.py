@@ -6,8 +6,7 @@ import cubejit as cj
 from cubejit.ops.selection.entries import Candidates, Entry, Results, either, is_before, or_worst
 
 _SHARE = 8  # the entries that a unit has at a time
-_FEWEST_UNITS = 128
-_UNITS = 256
+_UNITS = 128
 
 
 def capacity(target: cj.Target, words: int) -> int:
@@ -21,8 +20,9 @@ def sort_best(candidates: Candidates, results: Results) -> None:
     rows, most = results.indices.size // k, capacity(device.target, words) // _SHARE
     team = 1 << (cj.div_ceil(candidates.count, _SHARE) - 1).bit_length()
     if team > most:
-        team = most if rows * team < device.target.processors * most else min(most, 2 * _UNITS)
-    units, runs = max(team, min(most, _FEWEST_UNITS)), cj.div_ceil(candidates.count, team * _SHARE)
+        team = most if rows * team < device.target.processors * most else min(most, 4 * _UNITS)
+    fewest = device.target.plane_dim if rows * team <= _UNITS else min(most, _UNITS)
+    units, runs = max(team, fewest), cj.div_ceil(candidates.count, team * _SHARE)
     longest = cj.div_ceil(k, _SHARE) * _SHARE
     lengths = [min(longest, team * _SHARE << level) for level in range((runs - 1).bit_length() + 1)]
     counts = [cj.div_ceil(runs, 1 << level) for level in range(len(lengths))]
