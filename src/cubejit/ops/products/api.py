@@ -6,11 +6,23 @@ from typing import Any, NoReturn
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import assign
+from cubejit.ops.arrays import apart, reshaped
+from cubejit.ops.axes import merged
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.parts.epilogues import Epilogue, Term
 from cubejit.ops.products import choice
 from cubejit.ops.products.problem import Problem
+from cubejit.ops.products.quantized import choice as quantized
+from cubejit.ops.products.quantized.problem import QuantizedProblem
+from cubejit.ops.quantization.decoding import expanded
+from cubejit.ops.quantization.tensor import (
+    FLOATS,
+    Quantized,
+    arrays_of,
+    check_arrays,
+    checked_type,
+    matrix_of,
+)
 
 _SMALL_FLOATS = (cj.e4m3, cj.e5m2)
 _TYPES = (cj.f16, cj.bf16, cj.f32, cj.f64, cj.i8, *_SMALL_FLOATS)
@@ -36,7 +48,10 @@ def matmul(
     Sums have at least 32 bits. The result has the operands' type, but i32 for i8 (f32 with a float scale or
     bias) and bf16 for 8-bit floats. `tf32=True` lets f32 operands be rounded to tf32.
     """
+    a = expanded("matmul", a) if isinstance(a, Quantized) else a
     _check_operands(a, b)
+    if isinstance(b, Quantized) and not quantized.is_fused(a, b):
+        b = expanded("matmul", b, a.dtype)
     batch = _batch_shape(a, b)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     shape = (*batch, *rows, *columns)
@@ -60,29 +75,47 @@ def matmul(
         _broadcast("scale_b", scale_b, (*batch, 1, whole.shape[-1]), lambda x: x.broadcast_to(whole.shape)),
         _broadcast("bias", bias, shape, as_matrices),
     ]
-    if out.size:
+    if out.size and isinstance(b, Quantized):
+        with apart(whole, (a, *arrays_of(b), *terms)) as result:
+            _multiply_quantized(a, b, result, terms, epilogue)
+    elif out.size:
         a, b = a if rows else a[None], b if columns else b[:, None]
         if not a.shape[-1]:  # the sum of nothing is that of one zero
             a, b = (x.device.zeros((1, 1), x.dtype).read_only() for x in (a, b))
         a = a.broadcast_to((*whole.shape[:-1], a.shape[-1]))
         b = b.broadcast_to((*batch, a.shape[-1], whole.shape[-1]))
-        is_read = any(whole.overlaps(x) for x in (a, b, *terms) if isinstance(x, cj.Array))
-        result = whole.device.empty(whole.shape, dtype) if is_read else whole
-        choice.run(_problem(a, b, result, terms, epilogue, tf32))
-        if is_read:
-            assign(whole, result)
+        with apart(whole, (a, b, *terms)) as result:
+            choice.run(_problem(a, b, result, terms, epilogue, tf32))
     return out
 
 
-def _both(a: cj.Array, b: cj.Array) -> str:
+def _multiply_quantized(a: cj.Array, b: Quantized, out: cj.Array, terms: list[Any], function: Any) -> None:
+    """`out` and the arrays among `terms` are batches of matrices."""
+    if b.ndim > 2:
+        a = a.broadcast_to((*out.shape[:-1], a.shape[-1]))
+        for index in np.ndindex(out.shape[:-2]):
+            own = [x[index] if isinstance(x, cj.Array) else x for x in terms]
+            _multiply_quantized(a[index], matrix_of(b, index), out[index], own, function)
+        return
+    shape = out.size // out.shape[-1], out.shape[-1]  # all the rows are one matrix
+    with apart(out, [out] if merged([out], 0, -1)[0].ndim > 2 else []) as result:
+        epilogue = _epilogue([reshaped(x, shape) if isinstance(x, cj.Array) else x for x in terms], function)
+        rows = reshaped(a, (shape[0], a.shape[-1]))
+        quantized.run(QuantizedProblem(rows, b.values, result.reshape(shape), epilogue, weight=b))
+
+
+def _both(a: cj.Array, b: cj.Array | Quantized) -> str:
     return f"a ({a.dtype} of shape {a.shape}) and b ({b.dtype} of shape {b.shape})"
 
 
 def _check_operands(a: Any, b: Any) -> None:
-    if not (isinstance(a, cj.Array) and isinstance(b, cj.Array)):
+    if not (isinstance(a, cj.Array) and isinstance(b, cj.Array | Quantized)):
         names = ["an array" if isinstance(x, cj.Array) else f"a {type(x).__name__}" for x in (a, b)]
         raise ArgumentTypeError(f"matmul takes two arrays, but a is {names[0]} and b is {names[1]}")
-    if a.dtype not in _TYPES or not (a.dtype is b.dtype or {a.dtype, b.dtype} == {*_SMALL_FLOATS}):
+    if isinstance(b, Quantized):
+        check_arrays("matmul", b)
+        checked_type("matmul", "the type of a, against a quantised b,", a.dtype, FLOATS)
+    elif a.dtype not in _TYPES or not (a.dtype is b.dtype or {a.dtype, b.dtype} == {*_SMALL_FLOATS}):
         raise ArgumentTypeError(f"matmul: {_both(a, b)} must have the same type, one of {_TYPES}")
     if not (a.ndim and b.ndim):
         raise ShapeError(f"matmul: {_both(a, b)} must each have an axis")
@@ -167,8 +200,13 @@ def _problem(a: cj.Array, b: cj.Array, out: cj.Array, terms: list[Any], function
         a, *results = (x.reshape(*x.shape[:-3], -1, x.shape[-1]) for x in (a, *results))
     out, *arrays = results
     by_place = dict(zip(places, arrays, strict=True))
-    *scales, bias = (_term(by_place.get(place, term)) for place, term in enumerate(terms))
-    return Problem(a, b, _with_plain_steps(out), Epilogue(tuple(filter(None, scales)), bias, function), tf32)
+    epilogue = _epilogue([by_place.get(place, term) for place, term in enumerate(terms)], function)
+    return Problem(a, b, _with_plain_steps(out), epilogue, tf32)
+
+
+def _epilogue(terms: list[Any], function: Any) -> Epilogue:
+    *scales, bias = map(_term, terms)
+    return Epilogue(tuple(filter(None, scales)), bias, function)
 
 
 def _merge_batches(arrays: list[cj.Array]) -> list[cj.Array]:

@@ -1,0 +1,1 @@
+"""Products of a few rows with a quantised weight, which is decoded in registers as it streams by."""

@@ -1,0 +1,45 @@
+"""The path for any GPU: the plain product of a few rows, reading decoded runs where it would read vectors."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.products import skinny
+from cubejit.ops.products.direct import fit
+from cubejit.ops.products.quantized.problem import QuantizedProblem
+from cubejit.ops.products.registers import as_matrix
+from cubejit.ops.quantization.rows import Rows
+from cubejit.ops.quantization.tensor import rows_of
+
+MOST_ROWS = 16
+
+
+def can_run(a: cj.Array) -> bool:
+    return True
+
+
+def run(problem: QuantizedProblem) -> None:
+    length = 16 if problem.along_k and problem.m <= 4 else 8 if problem.along_k or problem.m <= 4 else 4
+    weight = _Decoded(rows_of(problem.weight, length), problem.along_k)
+    direct = skinny.plans(problem, problem.along_k, length)[0]
+    direct = replace(
+        direct, rows=fit(problem.m, 8, problem.a.dtype), columns=4 if problem.along_k else length
+    )
+    direct.multiply(problem, [partial(as_matrix, problem.a), lambda block: weight], as_matrix)
+
+
+@cj.struct(frozen=True)
+class _Decoded:
+    """Stands in for the n x k `Matrix`."""
+
+    rows: Rows
+    along_k: cj.Const[bool]
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        return (1, self.rows.run) if self.along_k else (self.rows.run, 1)
+
+    def read(self, batch: tuple[()], down: Any, across: Any) -> Any:
+        row, index = (down, across) if self.along_k else (across, down)
+        return cj.vector(*self.rows.values((row,), index, True))

@@ -1,0 +1,1 @@
+"""Quantised tensors: their formats and layout, and the ways into and out of them."""

@@ -1,0 +1,125 @@
+"""`matmul` with a quantised weight, against NumPy in float64."""
+
+import numpy as np
+import pytest
+import torch
+from quantized import BITS, elements_of, random_weight
+
+import cubejit as cj
+from cubejit.ops import matmul, quantize
+from cubejit.ops.products.quantized import choice
+
+ROUNDING = {cj.bf16: 2**-8, cj.f16: 2**-11, cj.f32: 1e-6, cj.f64: 1e-6}
+
+
+def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, **more):
+    rng = np.random.default_rng(m * n * k)
+    w = random_weight(rng, (k, n), format, block, axis, scale_dtype, **more)
+    a = rng.standard_normal((m, k)).astype(dtype.dtype)
+    bias = rng.standard_normal(n).astype(np.float32)
+    result = matmul(a, w, bias=bias, epilogue=lambda x: 2 * x, out_dtype=cj.f32)
+    a, w = a.astype(np.float64), elements_of(w)
+    # Each weight may be rounded to the type of `a`.
+    bound = 4 * ROUNDING[dtype] * np.sqrt(a**2 @ w**2) + 1e-6 * (abs(a) @ abs(w) + abs(bias))
+    assert (abs(result / 2 - (a @ w + bias)) <= bound).all()
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (1, 40, 512, "i4", 128, 0, cj.bf16),
+        (11, 21, 261, "e2m1", 16, 0, cj.f32),
+        (3, 300, 77, "i4", 32, 1, cj.f16),
+        (9, 35, 1100, "i8", (64, 8), 1, cj.f32),
+        (5, 3, 9, "i2", 3, 0, cj.f32),
+        (300, 8, 16, "e4m3", -1, 0, cj.f32),
+    ],
+    ids=str,
+)
+def test_on_every_device(device, case):
+    check(*case)
+
+
+@pytest.mark.parametrize("dtype", [cj.bf16, cj.f16], ids=str)
+@pytest.mark.parametrize("format", BITS)
+def test_every_code_is_exact_on_matrix_units(hopper, format, dtype):
+    axis = int(dtype is cj.f16)
+    codes = np.resize(np.arange(256, dtype=np.uint8), (32, 8 * BITS[format]))
+    w = cj.ops.Quantized(
+        codes, np.ones((1, 1), np.float32), (32, 64) if axis else (64, 32), format, axis=axis
+    )
+    a = np.eye(w.shape[0], dtype=dtype.dtype)
+    with np.errstate(invalid="ignore"):
+        expected = np.einsum("ik,kj->ij", a.astype(np.float64), elements_of(w))
+    np.testing.assert_array_equal(matmul(a, w, out_dtype=cj.f32), expected)
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        (16, 70, 1408, "i4", 64, 0, cj.f16),
+        (2, 17, 200, "i4", 32, 0, cj.bf16, cj.bf16),
+        (33, 16, 130, "i8", 10, 0, cj.bf16),
+        (7, 130, 600, "i2", 128, 1, cj.bf16),
+        (20, 33, 50, "e5m2", (16, 1), 1, cj.f16),
+        (1, 16, 8200, "e2m1", 32, 0, cj.bf16, cj.ue8m0),
+    ],
+    ids=str,
+)
+def test_on_matrix_units(hopper, case):
+    check(*case)
+
+
+def test_two_levels_of_scales_and_a_table(device):
+    table = np.linspace(-1, 2, 16, dtype=np.float32) ** 3
+    check(2, 20, 100, "i4", 16, 0, cj.bf16, cj.e4m3, tensor_scale=np.array(0.3, np.float32), table=table)
+
+
+def test_f64():
+    check(5, 9, 200, "i4", 32, 0, cj.f64)
+
+
+@pytest.mark.parametrize("worth_a_launch", [1, 1 << 22])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((8,), (8, 5)),
+        ((2, 3, 8), (8, 5)),
+        ((3, 8), (8,)),
+        ((4, 1, 3, 8), (2, 8, 5)),
+        ((8,), (2, 8, 5)),
+        ((3, 0), (0, 5)),
+    ],
+)
+def test_numpys_shapes(left, right, worth_a_launch, monkeypatch):
+    monkeypatch.setattr(choice, "_WORTH_A_LAUNCH", worth_a_launch)
+    rng = np.random.default_rng(0)
+    a, w = rng.standard_normal(left[::-1], np.float32).T, random_weight(rng, right, "i8", 2)
+    expected = a @ elements_of(w)
+    bias, out = rng.standard_normal(expected.shape, np.float32), np.empty(expected.shape[::-1], np.float32).T
+    assert matmul(a, w, bias=bias, scale_b=2, out=out) is out
+    np.testing.assert_allclose(out, 2 * expected + bias, atol=1e-5)
+
+
+def test_a_linear_layer_in_place_and_a_quantised_left_operand():
+    x, weight = torch.randn(2, 3, 64, generator=torch.Generator().manual_seed(0))[0], torch.eye(64).flip(0)
+    q, expected = quantize(weight, "i4", block=32), x.flip(1)
+    torch.testing.assert_close(matmul(quantize(x, "i8"), q.T), expected, atol=0.02, rtol=0)
+    torch.testing.assert_close(matmul(x, q.T, out=x), expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_spoilt_block_spoils_only_its_own_sums(hopper, axis):
+    w = np.ones((100, 40), np.float32)
+    w[99, 39] = np.inf
+    q = quantize(w, "i4", block=32, axis=axis)
+    result = matmul(np.ones((2, 100), np.float16), q)
+    np.testing.assert_allclose(result, np.ones((2, 100)) @ elements_of(q), rtol=1e-3)
+
+
+def test_mistakes_are_refused():
+    q = quantize(np.ones((4, 6), np.float32))
+    with pytest.raises(ValueError, match="summed axis"):
+        matmul(np.ones((2, 6), np.float32), q)
+    with pytest.raises(TypeError, match="type of a"):
+        matmul(np.ones((2, 4), np.int8), q)
