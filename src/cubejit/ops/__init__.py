@@ -5,6 +5,7 @@ import typing
 from cubejit import lazy
 
 _SOURCES = {
+    "attending.api": ("attention",),
     "convolutions.api": ("conv", "conv_grad_input", "conv_grad_weight", "conv_transpose"),
     "elementwise.api": ("contiguous", "map"),
     "random": "random",
@@ -19,6 +20,7 @@ _SOURCES = {
 
 if typing.TYPE_CHECKING:
     from cubejit.ops import random as random
+    from cubejit.ops.attending.api import attention as attention
     from cubejit.ops.convolutions.api import conv as conv
     from cubejit.ops.convolutions.api import conv_grad_input as conv_grad_input
     from cubejit.ops.convolutions.api import conv_grad_weight as conv_grad_weight

@@ -68,6 +68,16 @@ class Registers:
         place = self.layout.element(self._number(e)[0])
         return self.layout.turned(*(self.from_lane(axis, place[axis]) for axis in range(2)))
 
+    def offset(self, e: int) -> Pair:
+        """`coords(e)` less `coords(0)`, which is the same in every lane and known at compile time."""
+        return self.layout.turned(*self.layout.element(self._number(e)[0]))
+
+    @property
+    def row_lanes(self) -> list[int]:
+        """The masks for `cj.plane.shuffle_xor` that join the lanes which hold the same rows."""
+        masks = (1 << bit for bit in range(current().target.plane_dim.bit_length() - 1))
+        return [mask for mask in masks if not self.layout.turned(*self.layout.lane_origin(mask, 0))[0]]
+
     def fill(self, value: Any) -> None:
         self.set_words([self._pack([self._element(value)] * self.packing)] * len(self.memory))
 

@@ -1,0 +1,123 @@
+"""Which cube takes which queries and keys."""
+
+from typing import Any, NamedTuple
+
+import cubejit as cj
+from cubejit.ops.attending.problem import Problem
+from cubejit.ops.attending.softmax import keys_seen
+from cubejit.ops.errors import ShapeError
+
+_MOST_TASKS = 2**31 - 2**16
+
+
+class Task(NamedTuple):
+    """A tile of queries from `top` on, against the keys from `first` to `last`."""
+
+    batch: tuple[Any, ...]
+    top: Any
+    first: Any
+    last: Any
+    place: tuple[Any, ...]  # the batch in the job's `out`
+
+
+@cj.struct(frozen=True)
+class Schedule:
+    """Numbers a problem's tasks so that neighbours read the same keys. Make it with `of`.
+
+    Causal tasks differ in length. Most are dealt in pairs of a long and a short one, and the rest from the
+    longest down, back and forth over the cubes, which so end together.
+    """
+
+    batch: tuple[cj.FastDivmod, ...]
+    tiles: cj.FastDivmod  # of queries
+    splits: Any  # of the keys, if any: a FastDivmod
+    keys_each: cj.i32
+    keys: cj.i32
+    count: cj.i32
+    takers: cj.i32  # cubes, or clusters
+    paired_rounds: cj.i32
+    first_sorted: cj.i32  # a task's number
+    sorted_batches: cj.FastDivmod
+    height: cj.Const[int]  # of a cube's tile
+    causal: cj.Const[bool]
+
+    @staticmethod
+    def of(
+        problem: Problem, tile: tuple[int, int], splits: int, resident: int, stays: bool, cluster: int = 1
+    ) -> "Schedule":
+        """For tiles of queries x keys, and so many cubes at a time. Unless a cube `stays`, it has one task."""
+        tiles = cj.div_ceil(problem.queries, tile[0] * cluster)
+        keys_each = cj.div_ceil(problem.keys, tile[1] * (1 if problem.causal else splits)) * tile[1]
+        splits = cj.div_ceil(problem.keys, keys_each)
+        count = problem.batches * tiles * splits
+        if count >= _MOST_TASKS:
+            raise ShapeError(
+                f"attention: a result of shape {problem.out.shape} is too large; compute it in parts"
+            )
+        takers = min(count, resident // cluster)
+        paired_rounds = 2 * max(0, count // (2 * takers) - 1)
+        paired_batches = cj.div_ceil(paired_rounds * takers, tiles * splits)
+        dealing = (takers, paired_rounds) if stays else (count, 0)
+        return Schedule(
+            tuple(map(cj.FastDivmod, problem.batch[1:])),
+            cj.FastDivmod(tiles),
+            cj.FastDivmod(splits) if splits > 1 else None,
+            *map(cj.i32, (keys_each, problem.keys, count, *dealing, paired_batches * tiles)),
+            cj.FastDivmod(max(1, problem.batches - paired_batches)),
+            tile[0],
+            problem.causal,
+        )
+
+    def rounds(self) -> Any:
+        """This cube's, for a `for` statement."""
+        last = cj.i32(cj.u32(self.count - 1) // cj.u32(self.takers))
+        return range(last + cj.i32(self._number(last) < self.count))
+
+    def __getitem__(self, round: Any) -> Task:
+        number = cj.u32(self._number(cj.i32(round)))
+        place, tile = divmod(number, self.tiles)
+        if self.causal:
+            longest = self.tiles.divisor - 1
+            tile = cj.select(tile & 1, tile >> 1, longest - (tile >> 1))
+            if number >= self.first_sorted:
+                rank, batch = divmod(number - cj.u32(self.first_sorted), self.sorted_batches)
+                place, tile = cj.u32(self.first_sorted) // self.tiles + batch, longest - rank
+        flat, split = (place, 0) if self.splits is None else divmod(place, self.splits)
+        batch = []
+        for size in self.batch[::-1]:
+            flat, along = divmod(flat, size)
+            batch.append(cj.i32(along))
+        position = cj.i32(flat), *batch[::-1]
+        top, first = cj.i32(tile) * (self.height * cj.cluster_size()), cj.i32(split) * self.keys_each
+        seen = keys_seen(top + self.height * cj.cluster_size() - 1, self.keys, self.causal)
+        return Task(
+            position,
+            top + cj.i32(cj.cluster_rank()) * self.height,
+            first,
+            first + cj.min(self.keys_each, seen - first),
+            position if self.splits is None else (cj.i32(place),),
+        )
+
+    def _number(self, round: Any) -> Any:
+        taker = cj.i32(cj.CUBE_POS // cj.cluster_size())
+        if not self.causal:
+            return round * self.takers + taker
+        in_pairs = (round & ~1) * self.takers + 2 * taker + (round & 1)
+        in_turn = round * self.takers + cj.select(round & 1, self.takers - 1 - taker, taker)
+        return cj.select(round < self.paired_rounds, in_pairs, in_turn)
+
+
+def splits_to_fill(problem: Problem, height: int, resident: int, least_keys: int) -> int:
+    """Into how many parts to cut the keys, so that tiles of `height` queries keep all cubes busy."""
+    tasks = problem.batches * cj.div_ceil(problem.queries, height)
+    # A part's result takes no more memory than its keys and values do.
+    most = min(problem.keys // max(least_keys, 2 * problem.queries), cj.div_ceil(4 * resident, tasks))
+    if problem.causal or most < 2:
+        return 1
+
+    def cost(splits: int) -> float:
+        """In keys, of the busiest cube."""
+        rounds = cj.div_ceil(tasks * splits, resident)
+        return (rounds + 0.1) * (problem.keys / splits + least_keys / 2) + least_keys * (splits > 1)
+
+    return min(range(1, most + 1), key=cost)

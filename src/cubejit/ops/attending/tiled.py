@@ -1,0 +1,125 @@
+"""Attention on any GPU: a cube copies blocks of keys and values to shared memory, and each plane has a few
+queries. The values arrive while the keys are multiplied, and the next keys while the values are.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cubejit as cj
+from cubejit.ops.attending.jobs import Job, job_for
+from cubejit.ops.attending.planes import sweep
+from cubejit.ops.attending.problem import Problem
+from cubejit.ops.attending.schedule import Schedule, splits_to_fill
+from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByArithmetic, OnMatrixUnits
+from cubejit.ops.products.registers import vector_width
+
+
+@dataclass(frozen=True)
+class Tiled:
+    planes: int
+    height: int  # queries of a plane
+    keys: int  # in a block
+    splits: int = 1
+
+    def run(self, problem: Problem) -> None:
+        tile = self.planes * self.height, self.keys
+        schedule = Schedule.of(problem, tile, self.splits, self.resident(problem), False)
+        q, k, v = (cj.vectorized(x, vector_width(x)) for x in (problem.q, problem.k, problem.v))
+        kernel = _attend[int(schedule.takers), self.planes * problem.target.plane_dim]
+        with job_for(problem, schedule) as job:
+            kernel(replace(job, q=q, k=k, v=v), _form(problem), self.height, self.keys)
+
+    def shared_bytes(self, problem: Problem) -> int:
+        form, queries = _form(problem), self.planes * self.height
+        padding = VECTOR_BYTES // form.dtype.size
+        elements = (queries + self.keys) * (form.size + padding) + self.keys * (form.value_size + padding)
+        return (elements + queries * (self.keys + ACROSS) * (form.way is ByArithmetic)) * form.dtype.size
+
+    def resident(self, problem: Problem) -> int:
+        each = min(8 // self.planes, problem.target.shared_bytes // self.shared_bytes(problem))
+        return max(1, each) * problem.target.processors
+
+
+@dataclass(frozen=True)
+class _Form:
+    way: Any
+    dtype: cj.DType  # of the tiles
+    size: int  # padded
+    value_size: int
+
+
+def _form(problem: Problem) -> _Form:
+    dtype = problem.q.dtype
+    on_units = dtype.size == 2 and (problem.target.has(f"mma.{dtype}") or problem.target.matrix_units)
+    way = (OnMatrixUnits, dtype) if on_units else (ByArithmetic, problem.sum_type)
+    return _Form(*way, *problem.padded_sizes)
+
+
+def plan(problem: Problem) -> Tiled | None:
+    """The largest tiles that the queries fill, if any fit in the registers and in shared memory."""
+    form, target = _form(problem), problem.target
+    if target.vector_bytes:  # a CPU
+        return None
+    least = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
+    sum_bytes = form.value_size * problem.sum_type.size // target.plane_dim  # in a lane, for each query
+    heights = [h for h in (32, 16, 8, 4) if h == least or (h > least and h * sum_bytes <= 512)]
+    for height in heights:
+        planes = min(4, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
+        tasks = problem.batches * cj.div_ceil(problem.queries, planes * height)
+        if height > least and (planes < 4 or tasks < target.processors):
+            continue
+        for share, keys in ((2, 64), (2, 32), (1, 64), (1, 32), (1, 16)):
+            way = Tiled(planes, height, keys)
+            if share * (way.shared_bytes(problem) + 1024) <= target.shared_bytes:
+                return replace(
+                    way, splits=splits_to_fill(problem, planes * height, way.resident(problem), 128)
+                )
+    return None
+
+
+@cj.kernel(checked=False)
+def _attend(job: Job, form: cj.Const[_Form], height: cj.Const[int], block: cj.Const[int]) -> None:
+    def tile(rows: int, columns: int) -> cj.Tensor:
+        """The padding spreads the rows over the banks."""
+        return cj.shared((rows, columns + VECTOR_BYTES // form.dtype.size), form.dtype)[:, :columns]
+
+    task, plane = job.schedule[0], form.way(height, block, form.value_size, job.scoring.rate.dtype)
+    queries, keys = tile(job.schedule.height, form.size), tile(block, form.size)
+    values = tile(block, form.value_size)
+
+    def multiply_keys(left: Any) -> None:
+        _await_copies()
+        _start_copy(job.v[*task.batch], left, values)
+        plane.multiply_keys(queries, keys)
+        _await_copies()
+        if left + block < task.last:
+            _start_copy(job.k[*task.batch], left + block, keys)
+
+    _start_copy(job.q[*task.batch], task.top, queries)
+    _start_copy(job.k[*task.batch], task.first, keys)
+    sweep(job, task, plane.scores, plane.sums, multiply_keys, lambda _: plane.add_values(values))
+
+
+@cj.func
+def _start_copy(matrix: cj.Tensor, top: Any, tile: cj.Tensor) -> None:
+    """Outside the matrix there are zeros."""
+    source, vectors = matrix[top:], cj.vectorized(tile, matrix.vector_size)
+    across = math.gcd(vectors.shape[1], cj.CUBE_DIM)
+    row, column = divmod(cj.UNIT_POS, across)
+    downs = range(0, len(tile), cj.CUBE_DIM // across)
+    for down in cj.unroll(downs) if vectors.size <= 16 * cj.CUBE_DIM else downs:
+        for along in cj.unroll(range(0, vectors.shape[1], across)):
+            place = row + down, column + along
+            if place[0] >= len(tile):
+                continue
+            if tile.dtype is matrix.dtype:
+                cj.copy_async(source, vectors, place, place)
+            else:
+                vectors[place] = cj.cast(source.read_checked(place), tile.dtype)
+
+
+def _await_copies() -> None:
+    cj.commit_copies()
+    cj.wait_copies()
+    cj.sync_cube()
