@@ -21,6 +21,11 @@ class Source:
     text: str
     options: tuple[str, ...]  # all else that decides the binary, the compiler's version included
 
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """What the binary holds for profilers, such as names and lines. It changes nothing that runs."""
+        return ()
+
 
 class Compiler(ABC):
     target: Target
@@ -31,7 +36,7 @@ class Compiler(ABC):
 
     @abstractmethod
     def assemble(self, source: Source) -> bytes:
-        """Makes the binary. It depends only on `text` and `options`, so it is cached under them."""
+        """Makes the binary. It depends only on `text`, `options` and `labels`, and is cached under them."""
 
 
 class Executable(ABC):

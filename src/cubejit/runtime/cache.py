@@ -59,7 +59,7 @@ def digest(*parts: object) -> bytes:
 
 
 def binary_for(compiler: Compiler, source: Source) -> bytes:
-    key = digest(compiler.target.name, source.options, source.text)
+    key = digest(compiler.target.name, source.options, source.text, *source.labels)
     binary = _binaries.get(key)
     if binary is None and (binary := read(key)) is None:
         binary = compiler.assemble(source)

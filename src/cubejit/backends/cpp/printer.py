@@ -10,7 +10,7 @@ from cubejit.backends.cpp.memory import Memory
 from cubejit.backends.cpp.planes import PLANE_OPS, Planes
 from cubejit.backends.cpp.records import Records
 from cubejit.backends.cpp.types import TYPEDEFS, literal, type_name
-from cubejit.backends.cpp.writer import Writer
+from cubejit.backends.cpp.writer import Writer, directive
 from cubejit.ir import Buffer, Op, Program, Region, Value, constant_of, instructions, ops
 from cubejit.passes.coarsen import RARE
 from cubejit.targets import Target
@@ -18,9 +18,11 @@ from cubejit.targets import Target
 ENTRY = "cubejit_kernel"
 
 
-def print_kernel(program: Program, target: Target, grid: Grid, dialect: Dialect) -> str:
+def print_kernel(
+    program: Program, target: Target, grid: Grid, dialect: Dialect, with_lines: bool = False
+) -> str:
     """It takes the program's parameters, the report, its flag, the first site, the grid's words, maps."""
-    return _Printer(program, target, grid, dialect).kernel()
+    return _Printer(program, target, grid, dialect).kernel(with_lines)
 
 
 def _waiting_loops(region: Region) -> set[Op]:
@@ -52,7 +54,7 @@ class _Printer:
         self.records = Records(self.out, program)
         self.waiting_loops = _waiting_loops(program.body)
 
-    def kernel(self) -> str:
+    def kernel(self, with_lines: bool) -> str:
         out, params = self.out, []
         for number, param in enumerate(self.program.params):
             if isinstance(param, Buffer):
@@ -65,20 +67,32 @@ class _Printer:
         self.region(self.program.body, self.planes.everyone)
         attributes = out.dialect.attributes(self.program, self.grid.cube_units)
         head = f'extern "C" __global__ void {attributes} {ENTRY}('
-        code = "\n".join([head, f"    {', '.join(params)}) {{", *out.lines, "}\n"])
-        return "\n\n".join([TYPEDEFS, *out.dialect.definitions(code, out.helpers), code])
+        head += f"\n    {', '.join(params)}) {{"
+        code = "\n".join([head, *out.lines, "}\n"])
+        definitions = out.dialect.definitions(code, out.helpers)
+        if with_lines:
+            first = next(filter(None, out.origins), self.program.body.ops[-1].line)
+            code = "\n".join(
+                [directive(first), head.replace("\n", ""), *out.lines_with_origins(first), "}\n"]
+            )
+        return "\n\n".join([TYPEDEFS, *definitions, code])
 
     def region(self, region: Region, mask: str) -> Sequence[Value]:
         """Prints all but the terminator, and gives that one's operands."""
         *inner, terminator = region.ops
-        for code, run in itertools.groupby(inner, lambda op: op.code):
+        outer = self.out.origin
+        for code, group in itertools.groupby(inner, lambda op: op.code):
+            run = list(group)
+            self.out.origin = run[0].line
             if code is ops.CHECK:
-                self.records.check(list(run))
+                self.records.check(run)
             elif code is ops.INSTRUCTION:
                 self.memory.instructions(run)
             else:
                 for op in run:
+                    self.out.origin = op.line
                     self.operation(op, mask)
+        self.out.origin = outer
         return terminator.args
 
     def operation(self, op: Op, mask: str) -> None:

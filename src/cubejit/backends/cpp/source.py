@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from cubejit.backends.cpp.grids import Grid
+from cubejit.backends.cpp.printer import ENTRY
 from cubejit.device.backend import Source
 
 
@@ -16,3 +17,8 @@ class CppSource(Source):
 
     grid: Grid
     shared_bytes: int  # all of it is dynamic
+
+    @property
+    def entry(self) -> str:
+        """The kernel's name in the binary."""
+        return ENTRY

@@ -1,15 +1,23 @@
 """Lines of C++, and the names that values have in them."""
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from cubejit.backends.cpp.dialect import Dialect
 from cubejit.backends.cpp.pairs import Pairs
 from cubejit.backends.cpp.types import type_name
+from cubejit.errors import Line
 from cubejit.ir import Value
 
 _DEEPEST_INDENT = 20  # so that the text stays linear in the program's size
+
+
+def directive(line: Line) -> str:
+    """A file's name can hold anything, but PTX has no escapes, so the odd characters are replaced."""
+    name = re.sub(r"[^\w /.:+@-]", "_", line.file.replace("\\", "/"), flags=re.ASCII)
+    return f'#line {max(line.number, 1)} "{name}"'
 
 
 class Writer:
@@ -19,6 +27,8 @@ class Writer:
         self.dialect = dialect
         self.pairs = Pairs(dialect)
         self.lines: list[str] = []
+        self.origins: list[Line | None] = []  # the Python of each line
+        self.origin: Line | None = None
         self.lanes: dict[Value, Sequence[str]] = {}
         self.helpers: dict[str, str] = {}  # those made for this kernel, by name
         self._depth = 1
@@ -30,6 +40,12 @@ class Writer:
 
     def line(self, text: str) -> None:
         self.lines.append("  " * min(self._depth, _DEEPEST_INDENT) + text)
+        self.origins.append(self.origin)
+
+    def lines_with_origins(self, default: Line) -> Iterator[str]:
+        """Each after a directive that names its Python."""
+        for text, origin in zip(self.lines, self.origins, strict=True):
+            yield f"{directive(origin or default)}\n{text}"
 
     @contextmanager
     def block(self, head: str, tail: str = "}") -> Iterator[None]:

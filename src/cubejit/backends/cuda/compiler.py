@@ -1,12 +1,14 @@
 """From a traced program to a cubin, through CUDA C++ and NVRTC. It needs no GPU and no driver."""
 
+import os
+import re
 import warnings
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from cubejit import passes
-from cubejit.backends.cpp import CppSource, prepare, print_kernel
+from cubejit.backends.cpp import ENTRY, CppSource, prepare, print_kernel
 from cubejit.backends.cuda.dialect import cuda_dialect
 from cubejit.device.backend import Compiler, Source
 from cubejit.errors import CompileError
@@ -18,12 +20,25 @@ __all__ = ["CudaCompiler", "CudaSource"]
 
 _LONGEST_LOG = 4000
 _SERIALISED = ("Potential Performance Loss", "warpgroup.wait is injected")  # wgmmas that cannot overlap
+_ASKING_FOR_LINES = (
+    "CUBEJIT_LINE_INFO",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR",
+)  # Nsight Compute sets the second
 
 
 @dataclass(frozen=True)
 class CudaSource(CppSource):
     maps: tuple[instructions.Map, ...]  # the kernel takes them last, by value
     waits_for_previous: bool  # whether it may start before the kernel ahead of it has ended
+    text_with_lines: str  # if a profiler wants the Python of each instruction
+
+    @property
+    def entry(self) -> str:
+        return "cubejit_" + re.sub(r"\W", "_", self.program.name, flags=re.ASCII).strip("_")
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.entry, self.text_with_lines
 
 
 class CudaCompiler(Compiler):
@@ -35,6 +50,8 @@ class CudaCompiler(Compiler):
         dialect = cuda_dialect(self._arch, program.fast_math)
         grid = prepare(program, self.target, dialect.max_cube_counts)
         text = print_kernel(program, self.target, grid, dialect)
+        wants_lines = any(os.environ.get(name, "0") != "0" for name in _ASKING_FOR_LINES)
+        with_lines = print_kernel(program, self.target, grid, dialect, with_lines=True) if wants_lines else ""
         arch = f"sm_{self._arch}{'a' * self.target.has('wgmma')}"
         flags = [f"--gpu-architecture={arch}", "--minimal", "--no-cache", "--disable-warnings"]
         if program.fast_math:
@@ -44,13 +61,16 @@ class CudaCompiler(Compiler):
         waits = any(
             issue.instruction is instructions.WAIT_FOR_PREVIOUS for issue in instructions.issues(program)
         )
-        return CudaSource(program, text, options, grid, shared_bytes, maps, waits)
+        return CudaSource(program, text, options, grid, shared_bytes, maps, waits, with_lines)
 
     def assemble(self, source: Source) -> bytes:
         nvrtc, (version, *flags) = _nvrtc(), source.options
         if self._arch not in nvrtc.nvrtcGetSupportedArchs()[1]:
             raise CompileError(f"{version} cannot compile for sm_{self._arch}. Use a newer GPU or the CPU.")
-        _, unit = nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], [])
+        assert isinstance(source, CudaSource)
+        flags += [f"-D{ENTRY}={source.entry}", *["--generate-line-info"] * bool(source.text_with_lines)]
+        text = source.text_with_lines or source.text
+        _, unit = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
         try:
             (status,) = nvrtc.nvrtcCompileProgram(unit, len(flags), [flag.encode() for flag in flags])
             log = _read(unit, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property, partial
 
-from cubejit.backends.cpp import ENTRY, CppSource
+from cubejit.backends.cpp import CppSource
 from cubejit.backends.streams.allocations import Pool, StreamMemory
 from cubejit.backends.streams.context import Context, Handle
 from cubejit.backends.streams.events import StreamEvent, StreamGraph
@@ -62,7 +62,7 @@ class StreamDevice(Device):
         if len(self._unused) > _UNUSED_MODULES and not self.is_capturing():
             self._unload()
         with self.context.current():
-            module, function = self.context.driver.load(binary, ENTRY.encode(), source.shared_bytes)
+            module, function = self.context.driver.load(binary, source.entry.encode(), source.shared_bytes)
         first_site = self.mailbox.register(reports.sites(source.program))
         executable = StreamExecutable(self, source, int(function), first_site)
         weakref.finalize(executable, self._unused.append, (module, first_site))
