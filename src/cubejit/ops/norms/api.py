@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, assign, checked_array, reshaped, result
+from cubejit.ops.arrays import assign, checked_array, readable, reshaped, result
 from cubejit.ops.axes import by_stride, checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.norms import engine, functions
@@ -126,24 +126,23 @@ def _along(
 ) -> None:
     if not out.size:
         return
-    rank = max(out.ndim, 1)
-    order = [*(other for other in range(rank) if other != axis % rank), axis % rank]
+    shape = out.shape or (1,)
+    order = list(range(len(shape)))
+    order.append(order.pop(axis))
 
     def turned(arrays: Arrays) -> list[Any]:
-        return [None if x is None else x.reshape(x.shape or (1,)).transpose(order) for x in arrays]
+        return [
+            None if x is None else readable(x, x.shape, [out]).reshape(shape).transpose(order) for x in arrays
+        ]
 
-    inputs = [None if x is None else _lying_like(out, x) for x in inputs]
-    # An element is written only after its last use, so the result may take an input's very place.
-    others = [x for x in (*inputs, *weights) if x is not None and _place(x) != _place(out)]
-    with apart(out, others) as target:
-        dtype = _arithmetic([*inputs, *weights, out])
-        engine.run(
-            function, turned(inputs), weights=turned(weights), out=turned([target])[0], kept=kept, dtype=dtype
-        )
-
-
-def _place(x: cj.Array) -> tuple[Any, ...]:
-    return x.address, x.strides, x.dtype.size
+    engine.run(
+        function,
+        turned([None if x is None else _lying_like(out, x) for x in inputs]),
+        weights=turned(weights),
+        out=out.reshape(shape).transpose(order),
+        kept=kept,
+        dtype=_arithmetic([*inputs, *weights, out]),
+    )
 
 
 def _lying_like(model: cj.Array, x: cj.Array) -> cj.Array:

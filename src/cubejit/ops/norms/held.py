@@ -1,13 +1,12 @@
 """The path for GPUs. A team of units holds a row in registers: part of a plane, a cube or a cluster."""
 
-import dataclasses
 import functools
 from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
 from cubejit.ops.norms.problem import Problem, is_broadcast
-from cubejit.ops.norms.shares import Cut, Job, Operator, Share, cut, job_of, process
+from cubejit.ops.norms.shares import Cut, Job, Operator, Share, cut, job_of, pairwise, process
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.parts.staging import Dense, Stage, dense
 from cubejit.ops.parts.teams import State, combined, combined_in_cluster
@@ -119,7 +118,7 @@ def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.
             cj.sync_cluster(publish=False)  # the others must have started
         process(function, mine, share, part, row < height and member + cj.cluster_rank() == 0)
 
-    job = job_of(job, staged, lambda x: x)
+    job = job_of(job, staged)
     if not plan.turns:
         take(seat)
         return
@@ -138,13 +137,9 @@ def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.
 def _among_team(plan: Held, combine: Operator, totals: State) -> State:
     lanes = plan.lanes // plan.along
     states = [tuple(total[k] for total in totals) for k in range(lanes)] if lanes > 1 else [totals]
-
-    def pairwise(a: State, b: State) -> State:
-        return tuple(map(combine, a, b))
-
-    states = combined(pairwise, states, plan.team, plan.spacing)
+    states = combined(pairwise(combine), states, plan.team, plan.spacing)
     if plan.cluster > 1:
-        states = combined_in_cluster(pairwise, states, plan.team, plan.spacing)
+        states = combined_in_cluster(pairwise(combine), states, plan.team, plan.spacing)
     return tuple(cj.vector(*each) for each in zip(*states, strict=True)) if lanes > 1 else states[0]
 
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.teams import State
+from cubejit.ops.parts.teams import Combine, State
 
+Change = Callable[[Any], Any]
 Operator = Callable[[Any, Any], Any]
 
 
@@ -24,10 +25,10 @@ class Job:
     known: tuple[Any, ...]
 
 
-def job_of(source: Any, of_elements: Callable[[Any], Any], of_rows: Callable[[Any], Any]) -> Job:
+def job_of(source: Any, of_elements: Change = lambda x: x, of_rows: Change = lambda x: x) -> Job:
     """The arrays of a problem or a job, each passed through one of the two functions."""
 
-    def each(function: Callable[[Any], Any], arrays: Sequence[Any]) -> tuple[Any, ...]:
+    def each(function: Change, arrays: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(None if x is None else function(x) for x in arrays)
 
     inputs, weights, (out,) = (each(of_elements, x) for x in (source.inputs, source.weights, [source.out]))
@@ -58,7 +59,11 @@ def cut(length: int, pieces: int, items: int, team: int = 1) -> Cut:
     return Cut(least, longer, items, least // team, team)
 
 
-def larger(a: Any, b: Any) -> Any:
+def pairwise(combine: Operator) -> Combine:
+    return lambda a, b: tuple(map(combine, a, b))
+
+
+def _larger(a: Any, b: Any) -> Any:
     """The maximum, in the device's cheapest way, whatever that makes of NaN."""
     return cj.select(b > a, b, a) if cj.target().name == "cpu" else cj.max(a, b)
 
@@ -73,7 +78,7 @@ class Rounds:
         return self.fold(operator.add, -0.0, terms)
 
     def greatest(self, term: Callable[..., Any]) -> Any:
-        return self.fold(larger, -math.inf, lambda *state: (term(*state),))[0]
+        return self.fold(_larger, -math.inf, lambda *state: (term(*state),))[0]
 
 
 @dataclass

@@ -68,7 +68,7 @@ class Stage:
         low, high = cj.div_ceil(self.first - self.origin, lanes), (self.last - self.origin) // lanes
         for k in range(low + cj.UNIT_POS, high, cj.CUBE_DIM):
             move(array.vectors, skipped + k, vectors, k)
-        place = cj.UNIT_POS if cj.UNIT_POS < lanes else max(low, high) * lanes + cj.UNIT_POS - lanes
-        is_end = place < low * lanes if cj.UNIT_POS < lanes else cj.UNIT_POS < 2 * lanes
+        place = cj.UNIT_POS if lanes > cj.UNIT_POS else max(low, high) * lanes + cj.UNIT_POS - lanes
+        is_end = place < low * lanes if lanes > cj.UNIT_POS else 2 * lanes > cj.UNIT_POS
         if is_end and self.first <= self.origin + place < self.last:
             move(array.elements, self.origin + place, self.memory, place)
