@@ -44,7 +44,7 @@ def gpu():
 
 def test_our_streams_run_side_by_side_and_wait_for_events(gpu):
     slow, quick = cj.Stream(gpu), cj.Stream(gpu)
-    x, other, out = torch.zeros(3, N, device="cuda").unbind()
+    x, zeros, out = torch.zeros(3, N, device="cuda")
     gpu.sync()
     with slow:
         assert torch.cuda.current_stream().cuda_stream == slow.handle != 0
@@ -53,7 +53,7 @@ def test_our_streams_run_side_by_side_and_wait_for_events(gpu):
         x.fill_(1)
         filled = slow.record()
     with quick:
-        axpy.over(N)(1.0, other, other)
+        axpy.over(N)(1.0, zeros, out)
         quick.sync()
         assert not filled.is_done()
         quick.wait(filled)
