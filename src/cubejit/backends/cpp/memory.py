@@ -42,7 +42,7 @@ class Memory:
                     continue
                 packet = _packet(result.dtype, len(lanes))
                 template = "*(const {0}*)&{1}"
-                if self._streams(op.attr.buffer) and len(lanes) * result.dtype.size == _WIDEST_ACCESS:
+                if self._streams(op.attr.buffer) and len(lanes) * result.dtype.size >= _WIDEST_ACCESS // 2:
                     template = out.dialect.template("streamed_load") or template
                 loaded = out.variable(packet, template.format(packet, place))
                 out.assign(lanes, _unpack(loaded, result.dtype, len(lanes)))
