@@ -1,15 +1,21 @@
 """Each example checks itself against NumPy or PyTorch."""
 
 import os
+import re
 import runpy
+import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import cubejit as cj
 
 RESNET = Path(__file__).parents[1] / "examples/resnet18.py"
-EXAMPLES = sorted(set(RESNET.parent.glob("*.py")) - {RESNET})
+TRAINING, RANKS = RESNET.with_name("training.py"), RESNET.with_name("two_ranks.py")
+EXAMPLES = sorted(set(RESNET.parent.glob("*.py")) - {RESNET, TRAINING, RANKS})
 # Small enough for the simulator, with several cubes and a ragged edge.
 SIZES = {
     "convolution": 5,
@@ -47,3 +53,30 @@ def test_resnet18_gives_the_logits_of_pytorch(capsys):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"the weights cannot be had: {reason}")
     example["main"](64)
     assert "matches PyTorch" in capsys.readouterr().out
+
+
+def test_training_follows_the_loss_curve_of_pytorch(capsys):
+    runpy.run_path(str(TRAINING))["main"](40)
+    first, last = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    assert last < first / 2
+
+
+@pytest.mark.parametrize("ranks", [2, pytest.param(1, marks=pytest.mark.gpu)])
+def test_ranks_share_a_cache_and_reduce_their_results(ranks, tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    local = {"CUBEJIT_CACHE_DIR": str(tmp_path), "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"}
+    done = subprocess.run(
+        [*torchrun, "--master-addr=127.0.0.1", f"--master-port={port}", RANKS],
+        env=os.environ | local,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    backend = "nccl" if torch.cuda.device_count() >= ranks else "gloo"
+    assert sorted(line for line in done.stdout.splitlines() if line.startswith("Rank")) == [
+        f"Rank {rank} of {ranks}, through {backend}: 3.1415926536 matches pi." for rank in range(ranks)
+    ]
+    assert any(path.is_file() for path in tmp_path.rglob("*"))

@@ -1,6 +1,7 @@
 """`@cj.struct`."""
 
 import dataclasses
+import enum
 from collections.abc import Callable, Mapping
 from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, dataclass_transform, overload
@@ -12,7 +13,12 @@ _Class = TypeVar("_Class", bound=type)
 _Struct = TypeVar("_Struct")
 _T = TypeVar("_T")
 
-COMPILE_TIME = "compile time"
+
+class Mark(enum.Enum):
+    COMPILE_TIME = "compile time"
+
+
+COMPILE_TIME = Mark.COMPILE_TIME
 # A parameter or field annotated `cj.Const[int]` is a plain Python value; the kernel is compiled for each.
 Const: TypeAlias = Annotated[_T, COMPILE_TIME]
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -99,6 +100,13 @@ class Position(Scalar):
 
     def __repr__(self) -> str:
         return super().__repr__() if active.get() else f"cubejit.{self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _exported, (self.name,)
+
+
+def _exported(name: str) -> Any:
+    return getattr(sys.modules["cubejit"], name)
 
 
 def _on_int(operation: Callable[[Any, Any], Any]) -> tuple[Callable[[Any, Any], Any], ...]:

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from cubejit.frontend import COMPILE_TIME
+from cubejit.frontend.structs import Mark
 from cubejit.ir import DType, dtypes
 
 
@@ -22,7 +23,7 @@ class Unresolved:
     text: str
 
 
-Passing: TypeAlias = DType | Unresolved | str | None  # a number's type, COMPILE_TIME, or no instruction
+Passing: TypeAlias = DType | Unresolved | Mark | None  # a number's type, COMPILE_TIME, or no instruction
 
 PYTHON_TYPES = {int: dtypes.index, float: dtypes.real, bool: dtypes.bool_}
 _fields: WeakKeyDictionary[type, dict[str, Passing]] = WeakKeyDictionary()
