@@ -40,18 +40,22 @@ class Array:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes of its elements."""
         return self.size * self.dtype.size
 
     @property
     def T(self) -> Array:
+        """The axes in reverse order."""
         return self._viewed(self._view.T)
 
     @property
@@ -70,6 +74,7 @@ class Array:
         return math.gcd(self.address, 16)
 
     def transpose(self, *axes: int | Sequence[int]) -> Array:
+        """A view with its axes in this order, as in NumPy."""
         return self._viewed(self._view.transpose(*axes))
 
     def reshape(self, *shape: int | Sequence[int]) -> Array:
@@ -77,6 +82,7 @@ class Array:
         return self._viewed(self._view.reshape(*shape, copy=False))
 
     def broadcast_to(self, shape: Sequence[int]) -> Array:
+        """A view in this shape, as by `np.broadcast_to`."""
         return self._viewed(np.broadcast_to(self._view, shape))
 
     def view(self, dtype: Any) -> Array:
@@ -103,6 +109,7 @@ class Array:
         return self.device is other.device and max(low, other_low) < min(high, other_high)
 
     def read_only(self) -> Array:
+        """A view that kernels may not write."""
         return replace(self, writable=False)
 
     def __len__(self) -> int:

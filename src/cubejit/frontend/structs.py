@@ -19,8 +19,8 @@ class Mark(enum.Enum):
 
 
 COMPILE_TIME = Mark.COMPILE_TIME
-# A parameter or field annotated `cj.Const[int]` is a plain Python value; the kernel is compiled for each.
 Const: TypeAlias = Annotated[_T, COMPILE_TIME]
+"""A parameter or field annotated `cj.Const[int]` is a plain Python value; the kernel is compiled for each."""
 
 
 @overload

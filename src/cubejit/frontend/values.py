@@ -62,7 +62,9 @@ class Number:
     __format__ = _operator(format)
     __repr__ = _operator(repr)
     astype = _operator(np.astype)
+    """Converts it, as in NumPy."""
     view = _operator(np.generic.view)
+    """The same bits as another type, as in NumPy."""
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:
@@ -140,10 +142,12 @@ class Vector(Number):
 
     @property
     def value(self) -> Value:  # type: ignore[override]
+        """What stands for it in the IR."""
         return self.lanes.value
 
     @property
     def dtype(self) -> DType:  # type: ignore[override]
+        """The type of each lane."""
         return self.lanes.dtype
 
     @staticmethod

@@ -46,6 +46,7 @@ class DType:
 
     @property
     def bits(self) -> int:
+        """Those that an element takes in memory."""
         return 8 * self.size
 
     @property
@@ -60,10 +61,12 @@ class DType:
 
     @cached_property
     def is_float(self) -> bool:
+        """Whether it is a float of any width."""
         return self.kind == "float"
 
     @cached_property
     def is_integer(self) -> bool:
+        """Whether it is a signed or unsigned integer; a bool is not."""
         return self.kind in ("int", "uint")
 
     @cached_property
@@ -93,31 +96,55 @@ class DType:
 
 
 bool_ = DType("bool_", "bool", 1, "bool")
+"""True or false, in a byte."""
 i8 = DType("i8", "int", 1, "int8")
+"""A signed integer of 8 bits."""
 i16 = DType("i16", "int", 2, "int16")
+"""A signed integer of 16 bits."""
 i32 = DType("i32", "int", 4, "int32")
+"""A signed integer of 32 bits."""
 i64 = DType("i64", "int", 8, "int64")
+"""A signed integer of 64 bits."""
 u8 = DType("u8", "uint", 1, "uint8")
+"""An unsigned integer of 8 bits."""
 u16 = DType("u16", "uint", 2, "uint16")
+"""An unsigned integer of 16 bits."""
 u32 = DType("u32", "uint", 4, "uint32")
+"""An unsigned integer of 32 bits."""
 u64 = DType("u64", "uint", 8, "uint64")
+"""An unsigned integer of 64 bits."""
 f16 = DType("f16", "float", 2, "float16")
+"""IEEE's float of 16 bits."""
 bf16 = DType("bf16", "float", 2, "bfloat16")
+"""The upper half of an f32."""
 f32 = DType("f32", "float", 4, "float32")
+"""IEEE's float of 32 bits."""
 f64 = DType("f64", "float", 8, "float64")
+"""IEEE's float of 64 bits."""
 e4m3 = DType("e4m3", "float", 1, "float8_e4m3fn")
+"""A storage float of 8 bits with no infinity: `float8_e4m3fn`."""
 e5m2 = DType("e5m2", "float", 1, "float8_e5m2")
+"""A storage float of 8 bits: `float8_e5m2`."""
 e2m3 = DType("e2m3", "float", 1, "float6_e2m3fn")
+"""A storage float of 6 bits, in a byte: `float6_e2m3fn`."""
 e3m2 = DType("e3m2", "float", 1, "float6_e3m2fn")
+"""A storage float of 6 bits, in a byte: `float6_e3m2fn`."""
 e2m1 = DType("e2m1", "float", 1, "float4_e2m1fn")
+"""A storage float of 4 bits, in a byte: `float4_e2m1fn`."""
 ue8m0 = DType("ue8m0", "float", 1, "float8_e8m0fnu")
+"""A power of two in 8 bits, for scales: `float8_e8m0fnu`."""
 
 # These have no host type of their own.
 e2m1x2 = DType("e2m1x2", "float", 1, "uint8")
+"""Two `e2m1` in a byte, the first in the low half."""
 tf32 = DType("tf32", "float", 4, "float32")
+"""An f32 rounded to 10 bits of mantissa."""
 flex32 = DType("flex32", "float", 4, "float32")
+"""Another name for the numbers of f32, as in CubeCL."""
 index = DType("index", "int", 8, "int64", weak=True)
+"""A Python int at run time. It does not wrap below 64 bits."""
 real = DType("real", "float", 4, "float32", weak=True)
+"""A Python float at run time: f32, or f64 when an argument is f64."""
 
 SIGNED = {dtype.size: dtype for dtype in (i8, i16, i32, i64)}
 UNSIGNED = {dtype.size: dtype for dtype in (u8, u16, u32, u64)}

@@ -4,8 +4,7 @@
 atomic and ordered: "cube", "cluster", "device" or "system". On vectors each lane is atomic by itself.
 """
 
-import keyword
-from typing import Any, Protocol, get_args
+from typing import Any, get_args
 
 from cubejit.errors import CompileError
 from cubejit.frontend import Scalar, current
@@ -66,28 +65,49 @@ def _access(kind: AtomicKind, x: Any, index: Any, values: list[Any], order: Orde
     return vector(*old) if tensor.lanes else old[0]
 
 
-class _Update(Protocol):
-    def __call__(self, x: Any, index: Any, value: Any, *, order: Order = ..., scope: Scope = ...) -> Any: ...
+def store(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Sets x[index], and gives nothing."""
+    return _access("store", x, index, [value], order, scope)
 
 
-def _update(kind: AtomicKind, doc: str) -> _Update:
-    def update(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
-        return _access(kind, x, index, [value], order, scope)
-
-    update.__name__ = update.__qualname__ = f"{kind}_" if keyword.iskeyword(kind) else kind
-    update.__doc__ = doc
-    return update
+def swap(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Sets x[index]."""
+    return _access("swap", x, index, [value], order, scope)
 
 
-store = _update("store", "Sets x[index], and gives nothing.")
-swap = _update("swap", "Sets x[index].")
-add = _update("add", "Adds to x[index].")
-sub = _update("sub", "Subtracts from x[index].")
-min = _update("min", "Lowers x[index] to the value. NaN is passed on.")
-max = _update("max", "Raises x[index] to the value. NaN is passed on.")
-and_ = _update("and", "x[index] &= value.")
-or_ = _update("or", "x[index] |= value.")
-xor = _update("xor", "x[index] ^= value.")
+def add(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Adds to x[index]."""
+    return _access("add", x, index, [value], order, scope)
+
+
+def sub(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Subtracts from x[index]."""
+    return _access("sub", x, index, [value], order, scope)
+
+
+def min(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Lowers x[index] to the value. NaN is passed on."""
+    return _access("min", x, index, [value], order, scope)
+
+
+def max(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """Raises x[index] to the value. NaN is passed on."""
+    return _access("max", x, index, [value], order, scope)
+
+
+def and_(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """x[index] &= value."""
+    return _access("and", x, index, [value], order, scope)
+
+
+def or_(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """x[index] |= value."""
+    return _access("or", x, index, [value], order, scope)
+
+
+def xor(x: Any, index: Any, value: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:
+    """x[index] ^= value."""
+    return _access("xor", x, index, [value], order, scope)
 
 
 def load(x: Any, index: Any, *, order: Order = "relaxed", scope: Scope = "device") -> Any:

@@ -29,56 +29,181 @@ from cubejit.lang import arithmetic
 from cubejit.lang.arithmetic import compute, float_type, integer_type, lanewise
 
 
-def _named(function: Callable[..., Any], name: str, doc: str) -> Any:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
-    return foldable(function)
+def _on_floats(code: Opcode, *numbers: Any) -> Any:
+    return lanewise(code, float_type(*numbers), *numbers)
 
 
-def _unary(code: Opcode, doc: str) -> Callable[[Any], Any]:
-    return _named(lambda x: lanewise(code, float_type(x), x), code.name, doc)  # type: ignore[no-any-return]
+def _rounded(code: Opcode, x: Any) -> Any:
+    dtype = common_type(x)
+    return lanewise(code, dtype, x) if dtype.is_float else primitives.cast(x, dtype)
 
 
-def _binary(code: Opcode, doc: str) -> Callable[[Any, Any], Any]:
-    return _named(lambda a, b: lanewise(code, float_type(a, b), a, b), code.name, doc)  # type: ignore[no-any-return]
+@foldable
+def sin(x: Any) -> Any:
+    """The sine of an angle in radians."""
+    return _on_floats(ops.SIN, x)
 
 
-def _rounding(code: Opcode, doc: str) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        dtype = common_type(x)
-        return lanewise(code, dtype, x) if dtype.is_float else primitives.cast(x, dtype)
-
-    return _named(function, code.name, doc)  # type: ignore[no-any-return]
+@foldable
+def cos(x: Any) -> Any:
+    """The cosine of an angle in radians."""
+    return _on_floats(ops.COS, x)
 
 
-sin = _unary(ops.SIN, "The sine of an angle in radians.")
-cos = _unary(ops.COS, "The cosine of an angle in radians.")
-tan = _unary(ops.TAN, "The tangent of an angle in radians.")
-asin = _unary(ops.ASIN, "The arc sine, in radians.")
-acos = _unary(ops.ACOS, "The arc cosine, in radians.")
-atan = _unary(ops.ATAN, "The arc tangent, in radians.")
-sinh = _unary(ops.SINH, "The hyperbolic sine.")
-cosh = _unary(ops.COSH, "The hyperbolic cosine.")
-tanh = _unary(ops.TANH, "The hyperbolic tangent.")
-asinh = _unary(ops.ASINH, "The inverse hyperbolic sine.")
-acosh = _unary(ops.ACOSH, "The inverse hyperbolic cosine.")
-atanh = _unary(ops.ATANH, "The inverse hyperbolic tangent.")
-exp = _unary(ops.EXP, "e to the power x.")
-exp2 = _unary(ops.EXP2, "2 to the power x.")
-expm1 = _unary(ops.EXPM1, "exp(x) - 1, accurate near 0.")
-log = _unary(ops.LOG, "The natural logarithm.")
-log2 = _unary(ops.LOG2, "The logarithm to base 2.")
-log1p = _unary(ops.LOG1P, "log(1 + x), accurate near 0.")
-sqrt = _unary(ops.SQRT, "The square root, correctly rounded.")
-rsqrt = _unary(ops.RSQRT, "1 / sqrt(x).")
-erf = _unary(ops.ERF, "The error function.")
-atan2 = _binary(ops.ATAN2, "The angle of the point (b, a), in radians.")
-hypot = _binary(ops.HYPOT, "sqrt(a * a + b * b), with no overflow on the way.")
-copysign = _binary(ops.COPYSIGN, "The magnitude of a with the sign of b.")
-floor = _rounding(ops.FLOOR, "Rounds down, and keeps the type.")
-ceil = _rounding(ops.CEIL, "Rounds up, and keeps the type.")
-trunc = _rounding(ops.TRUNC, "Rounds towards zero, and keeps the type.")
-round = _rounding(ops.ROUND, "Rounds to the nearest whole number, ties to even, and keeps the type.")
+@foldable
+def tan(x: Any) -> Any:
+    """The tangent of an angle in radians."""
+    return _on_floats(ops.TAN, x)
+
+
+@foldable
+def asin(x: Any) -> Any:
+    """The arc sine, in radians."""
+    return _on_floats(ops.ASIN, x)
+
+
+@foldable
+def acos(x: Any) -> Any:
+    """The arc cosine, in radians."""
+    return _on_floats(ops.ACOS, x)
+
+
+@foldable
+def atan(x: Any) -> Any:
+    """The arc tangent, in radians."""
+    return _on_floats(ops.ATAN, x)
+
+
+@foldable
+def sinh(x: Any) -> Any:
+    """The hyperbolic sine."""
+    return _on_floats(ops.SINH, x)
+
+
+@foldable
+def cosh(x: Any) -> Any:
+    """The hyperbolic cosine."""
+    return _on_floats(ops.COSH, x)
+
+
+@foldable
+def tanh(x: Any) -> Any:
+    """The hyperbolic tangent."""
+    return _on_floats(ops.TANH, x)
+
+
+@foldable
+def asinh(x: Any) -> Any:
+    """The inverse hyperbolic sine."""
+    return _on_floats(ops.ASINH, x)
+
+
+@foldable
+def acosh(x: Any) -> Any:
+    """The inverse hyperbolic cosine."""
+    return _on_floats(ops.ACOSH, x)
+
+
+@foldable
+def atanh(x: Any) -> Any:
+    """The inverse hyperbolic tangent."""
+    return _on_floats(ops.ATANH, x)
+
+
+@foldable
+def exp(x: Any) -> Any:
+    """e to the power x."""
+    return _on_floats(ops.EXP, x)
+
+
+@foldable
+def exp2(x: Any) -> Any:
+    """2 to the power x."""
+    return _on_floats(ops.EXP2, x)
+
+
+@foldable
+def expm1(x: Any) -> Any:
+    """exp(x) - 1, accurate near 0."""
+    return _on_floats(ops.EXPM1, x)
+
+
+@foldable
+def log(x: Any) -> Any:
+    """The natural logarithm."""
+    return _on_floats(ops.LOG, x)
+
+
+@foldable
+def log2(x: Any) -> Any:
+    """The logarithm to base 2."""
+    return _on_floats(ops.LOG2, x)
+
+
+@foldable
+def log1p(x: Any) -> Any:
+    """log(1 + x), accurate near 0."""
+    return _on_floats(ops.LOG1P, x)
+
+
+@foldable
+def sqrt(x: Any) -> Any:
+    """The square root, correctly rounded."""
+    return _on_floats(ops.SQRT, x)
+
+
+@foldable
+def rsqrt(x: Any) -> Any:
+    """1 / sqrt(x)."""
+    return _on_floats(ops.RSQRT, x)
+
+
+@foldable
+def erf(x: Any) -> Any:
+    """The error function."""
+    return _on_floats(ops.ERF, x)
+
+
+@foldable
+def atan2(a: Any, b: Any) -> Any:
+    """The angle of the point (b, a), in radians."""
+    return _on_floats(ops.ATAN2, a, b)
+
+
+@foldable
+def hypot(a: Any, b: Any) -> Any:
+    """sqrt(a * a + b * b), with no overflow on the way."""
+    return _on_floats(ops.HYPOT, a, b)
+
+
+@foldable
+def copysign(a: Any, b: Any) -> Any:
+    """The magnitude of a with the sign of b."""
+    return _on_floats(ops.COPYSIGN, a, b)
+
+
+@foldable
+def floor(x: Any) -> Any:
+    """Rounds down, and keeps the type."""
+    return _rounded(ops.FLOOR, x)
+
+
+@foldable
+def ceil(x: Any) -> Any:
+    """Rounds up, and keeps the type."""
+    return _rounded(ops.CEIL, x)
+
+
+@foldable
+def trunc(x: Any) -> Any:
+    """Rounds towards zero, and keeps the type."""
+    return _rounded(ops.TRUNC, x)
+
+
+@foldable
+def round(x: Any) -> Any:
+    """Rounds to the nearest whole number, ties to even, and keeps the type."""
+    return _rounded(ops.ROUND, x)
 
 
 @foldable

@@ -58,6 +58,7 @@ class Im2colReader:
         return self.load(tile_x * height + row, tile_y * width + vector * lanes)
 
     def load(self, row: Any, column: Any) -> Any:
+        """The item at that distance from the offsets, or 0 outside. Columns count scalars."""
         return self.item(row, column).read_checked(0)
 
     def item(self, row: Any, column: Any) -> Tensor:

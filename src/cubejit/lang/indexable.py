@@ -112,6 +112,7 @@ class Indexable(ABC):
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
@@ -126,6 +127,7 @@ class Indexable(ABC):
 
     @property
     def nbytes(self) -> Any:
+        """The bytes of its elements."""
         return self.size * (self.vector_size * self.dtype.size)
 
     @property

@@ -29,13 +29,16 @@ class PermutedLayout:
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The source's, with its axes in the new order."""
         return tuple(self.source_shape[axis] for axis in self.axes)
 
     def source(self, pos: Any) -> tuple[Any, ...]:
+        """The position in the tensor for one in the view."""
         position = as_position(pos, len(self.axes))
         return tuple(position[self.axes.index(axis)] for axis in range(len(self.axes)))
 
     def is_in_bounds(self, pos: Any) -> Any:
+        """Whether a position within the shape has an element."""
         return True
 
 
@@ -56,13 +59,16 @@ class TiledLayout:
 
     @property
     def shape(self) -> tuple[Any, ...]:
+        """The number of tiles along each axis, then the shape of one."""
         return (*map(div_ceil, self.source_shape, self.tile), *self.tile)
 
     def source(self, pos: Any) -> tuple[Any, ...]:
+        """The position in the tensor for one in the view."""
         rank = len(self.tile)
         return tuple(pos[axis] * self.tile[axis] + pos[rank + axis] for axis in range(rank))
 
     def is_in_bounds(self, pos: Any) -> Any:
+        """Whether a position within the shape has an element."""
         return within(self.source(pos), self.source_shape)
 
 
@@ -81,10 +87,12 @@ class SwizzledLayout:
             )
 
     def source(self, pos: Any) -> Any:
+        """The position in the tensor for one in the view."""
         position = as_position(pos, len(self.shape))
         return self.swizzle(sum(k * math.prod(self.shape[axis + 1 :]) for axis, k in enumerate(position)))
 
     def is_in_bounds(self, pos: Any) -> Any:
+        """Whether a position within the shape has an element."""
         return True
 
 
@@ -155,12 +163,15 @@ class Im2colLayout:
         return 0, *[t * spacing for t, (_, _, spacing) in zip(tap, self.geometry, strict=True)], channel
 
     def source(self, pos: Any) -> tuple[Any, ...]:
+        """The position in the images for a row and a column."""
         return tuple(map(operator.add, self.corner(pos[0]), self.shift(pos[1])))
 
     def is_in_bounds(self, pos: Any) -> Any:
+        """Whether a row and a column name a pixel of the image, and not its padding."""
         return self.is_in_image(self.corner(pos[0]), self.shift(pos[1]))
 
     def is_in_image(self, corner: Sequence[Any], shift: Sequence[Any]) -> Any:
+        """`is_in_bounds`, for the results of `corner` and `shift`."""
         inside: Any = True
         for axis in self.padded:  # as a u32, a place before the image is too large
             inside = both(inside, u32(corner[axis] + shift[axis]) < u32(self.source_shape[axis]))

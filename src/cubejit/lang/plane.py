@@ -19,6 +19,26 @@ from cubejit.lang import functions
 from cubejit.lang.positions import UNIT_POS_PLANE, cubes
 from cubejit.lang.vectors import per_lane, vector
 
+__all__ = [
+    "all",
+    "any",
+    "ballot",
+    "broadcast",
+    "elect",
+    "exclusive_prod",
+    "exclusive_sum",
+    "inclusive_prod",
+    "inclusive_sum",
+    "max",
+    "min",
+    "prod",
+    "shuffle",
+    "shuffle_down",
+    "shuffle_up",
+    "shuffle_xor",
+    "sum",
+]
+
 COMBINE: dict[Combine, Callable[[Any, Any], Any]] = {
     "sum": operator.add,
     "prod": operator.mul,

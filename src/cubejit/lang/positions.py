@@ -125,22 +125,46 @@ class _Size(Position):
         return -self.compute()
 
 
-def _xyz(name: str, compute: Callable[[int], Any]) -> list[Any]:
-    return [
-        Position(f"{name}_{letter}", functools.partial(compute, axis)) for axis, letter in enumerate("XYZ")
-    ]
+def _along(name: str, compute: Callable[[int], Any], axis: int) -> Any:
+    return Position(name, functools.partial(compute, axis))
 
 
 ABSOLUTE_POS: Any = Position("ABSOLUTE_POS", _flat_absolute_pos)
-ABSOLUTE_POS_X, ABSOLUTE_POS_Y, ABSOLUTE_POS_Z = _xyz("ABSOLUTE_POS", _absolute_pos)
+"""The unit's place in the whole grid."""
+ABSOLUTE_POS_X = _along("ABSOLUTE_POS_X", _absolute_pos, 0)
+"""The unit's place in the whole grid, along x."""
+ABSOLUTE_POS_Y = _along("ABSOLUTE_POS_Y", _absolute_pos, 1)
+"""The unit's place in the whole grid, along y."""
+ABSOLUTE_POS_Z = _along("ABSOLUTE_POS_Z", _absolute_pos, 2)
+"""The unit's place in the whole grid, along z."""
 UNIT_POS: Any = Position("UNIT_POS", lambda: _flat(_unit_pos, _dim))
-UNIT_POS_X, UNIT_POS_Y, UNIT_POS_Z = _xyz("UNIT_POS", _unit_pos)
+"""The unit's place in its cube."""
+UNIT_POS_X = _along("UNIT_POS_X", _unit_pos, 0)
+"""The unit's place in its cube, along x."""
+UNIT_POS_Y = _along("UNIT_POS_Y", _unit_pos, 1)
+"""The unit's place in its cube, along y."""
+UNIT_POS_Z = _along("UNIT_POS_Z", _unit_pos, 2)
+"""The unit's place in its cube, along z."""
 CUBE_POS: Any = Position("CUBE_POS", lambda: _flat(_cube_pos, _cube_count))
-CUBE_POS_X, CUBE_POS_Y, CUBE_POS_Z = _xyz("CUBE_POS", _cube_pos)
+"""The cube's place in the grid."""
+CUBE_POS_X = _along("CUBE_POS_X", _cube_pos, 0)
+"""The cube's place in the grid, along x."""
+CUBE_POS_Y = _along("CUBE_POS_Y", _cube_pos, 1)
+"""The cube's place in the grid, along y."""
+CUBE_POS_Z = _along("CUBE_POS_Z", _cube_pos, 2)
+"""The cube's place in the grid, along z."""
 CUBE_COUNT: Any = Position("CUBE_COUNT", lambda: math.prod(map(_cube_count, range(3))))
-CUBE_COUNT_X, CUBE_COUNT_Y, CUBE_COUNT_Z = _xyz("CUBE_COUNT", _cube_count)
+"""The number of cubes in the grid."""
+CUBE_COUNT_X = _along("CUBE_COUNT_X", _cube_count, 0)
+"""The number of cubes in the grid, along x."""
+CUBE_COUNT_Y = _along("CUBE_COUNT_Y", _cube_count, 1)
+"""The number of cubes in the grid, along y."""
+CUBE_COUNT_Z = _along("CUBE_COUNT_Z", _cube_count, 2)
+"""The number of cubes in the grid, along z."""
 PLANE_POS: Any = Position("PLANE_POS", lambda: UNIT_POS // _plane_dim())
+"""The plane's place in its cube."""
 UNIT_POS_PLANE: Any = Position("UNIT_POS_PLANE", lambda: UNIT_POS % _plane_dim())
+"""The unit's lane in its plane."""
 
 SIZES: dict[str, Callable[[], int]] = {
     "CUBE_DIM": lambda: cubes("The size of a cube").units,

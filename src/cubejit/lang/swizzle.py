@@ -32,6 +32,7 @@ class Swizzle:
 
     @property
     def period(self) -> int:
+        """The distance after which the pattern repeats."""
         return self.span << self.shift
 
     def __call__(self, offset: Any) -> Any:

@@ -49,11 +49,13 @@ class Tensor(Indexable):
 
     @staticmethod
     def of(buffer: Buffer, swizzle: Swizzle | None = None) -> Tensor:
+        """The whole of one of the IR's buffers."""
         shape, strides = _sizes(buffer.shape), _sizes(buffer.strides)
         return Tensor(buffer, shape, strides, contiguous=buffer.contiguous, swizzle=swizzle)
 
     @property
     def dtype(self) -> DType:
+        """The type of its elements."""
         return self.buffer.dtype
 
     @property
@@ -260,10 +262,10 @@ class Vectorized(NamedTuple):
 
 def vectorized(x: Any, lanes: int) -> Any:
     """Views the last axis as vectors of this many lanes. It works at the launch and in a kernel."""
-    if not (isinstance(x, Indexable) or tracing.get()):
-        return Vectorized(x, lane_count(lanes))
     if hasattr(type(x), "vectorized"):  # a struct that stands in for a tensor
         return x.vectorized(lane_count(lanes))
+    if not (isinstance(x, Indexable) or tracing.get()):
+        return Vectorized(x, lane_count(lanes))
     if not isinstance(x, Tensor) or not x.shape:
         raise CompileError(
             "cj.vectorized takes a tensor with at least one axis. Vectorize it before viewing it."

@@ -38,18 +38,24 @@ class View(Indexable):
 
     @property
     def shape(self) -> tuple[Any, ...]:  # type: ignore[override]
+        """That of its layout."""
         return _shape_of(self.layout)
 
     @property
     def dtype(self) -> Any:
+        """The type of its elements."""
         return self.tensor.dtype
 
     @property
     def lanes(self) -> int:  # type: ignore[override]
-        return self.tensor.lanes if isinstance(self.tensor, Indexable | Vectorized) else 0
+        """The length of its vectors, or 0 if its items are scalars."""
+        if isinstance(self.tensor, Indexable | Vectorized):
+            return self.tensor.lanes
+        return getattr(self.tensor, "vector_size", 0)
 
     @property
     def buffer(self) -> Any:
+        """The IR's buffer under it, if there is one."""
         return self.tensor.buffer if isinstance(self.tensor, Indexable) else None
 
     def _element(self, position: Position, active: Any, checks: Checks) -> Element:

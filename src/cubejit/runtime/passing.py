@@ -61,7 +61,10 @@ def _passing(annotation: Any, names: Mapping[str, Any]) -> Passing:
             return COMPILE_TIME if is_const else Unresolved(annotation)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
-        return COMPILE_TIME if any(arg is COMPILE_TIME for arg in args) else _passing(args[0], names)
+        if any(arg is COMPILE_TIME for arg in args):
+            return COMPILE_TIME
+        # Type checkers take `Annotated[float, cj.f16]`, but no bare `cj.f16`.
+        return next((arg for arg in args if isinstance(arg, DType)), None) or _passing(args[0], names)
     if origin in (typing.Union, types.UnionType, tuple, list):
         # `cj.f32 | None` and `tuple[cj.f32, ...]` say of every number what `cj.f32` says of one.
         members = {_passing(arg, names) for arg in args if arg not in (type(None), ...)}

@@ -36,4 +36,5 @@ class Target:
         return feature in self.features
 
     def is_native(self, code: Opcode, dtype: DType) -> bool:
+        """Whether the backend has an operation itself, and needs no fallback."""
         return not self.native.isdisjoint(("*", code.name, f"{code.name}.{dtype.name}"))

@@ -104,6 +104,7 @@ class Barrier:
         self._wait(as_index(parity + 0), False, remote_data)
 
     def arrive_and_wait(self) -> None:
+        """Arrives, and waits for the phase to end."""
         self.wait(self.arrive())
 
     def memcpy_async(self, src: Any, dst: Any) -> None:

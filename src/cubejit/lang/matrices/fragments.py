@@ -24,6 +24,7 @@ class Fragment(Registers):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The rows and columns of the whole matrix."""
         return self.layout.shape
 
     def __repr__(self) -> str:

@@ -79,6 +79,7 @@ class Registers:
         return [mask for mask in masks if not self.layout.turned(*self.layout.lane_origin(mask, 0))[0]]
 
     def fill(self, value: Any) -> None:
+        """Sets every element."""
         self.set_words([self._pack([self._element(value)] * self.packing)] * len(self.memory))
 
     @property
@@ -87,20 +88,25 @@ class Registers:
         return len(self) // len(self.memory)
 
     def words(self) -> list[Any]:
+        """This lane's registers, in which narrow elements are packed."""
         whole = self._whole().load().value
         return [Scalar(lane(whole, k)) for k in range(len(self.memory))]
 
     def set_words(self, words: Sequence[Any]) -> None:
+        """Sets this lane's registers."""
         self._whole().store(Vector(pack([word.value for word in words])))
 
     def elements(self) -> list[Any]:
+        """This lane's elements, in the order of `f[e]`."""
         return [self.unpack(word, k) for word in self.words() for k in range(self.packing)]
 
     def set_elements(self, values: Iterable[Any]) -> None:
+        """Sets all of this lane's elements."""
         elements, n = list(map(self._element, values)), self.packing
         self.set_words([self._pack(elements[k : k + n]) for k in range(0, len(elements), n)])
 
     def unpack(self, word: Any, part: Any) -> Any:
+        """One of the elements that a register holds."""
         if self.packing == 1:
             return word
         shift = part * self.dtype.bits
