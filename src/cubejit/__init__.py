@@ -199,6 +199,7 @@ __all__ = [
     "Launch",
     "LaunchError",
     "PermutedLayout",
+    "Profile",
     "RaceError",
     "Stream",
     "Swizzle",
@@ -293,6 +294,7 @@ __all__ = [
     "plane",
     "position",
     "pow",
+    "profile",
     "ptx",
     "radians",
     "real",
@@ -358,6 +360,7 @@ _LAZY_SOURCES = {
     "lang.views": ("View",),
     "device.events": ("Event",),
     "runtime.graphs": ("Graph",),
+    "runtime.profiling": ("Profile", "profile"),
     "runtime.streams": ("Stream",),
 }
 
@@ -381,13 +384,19 @@ if TYPE_CHECKING:
     from cubejit.lang.matrices.fragments import Fragment
     from cubejit.lang.views import View
     from cubejit.runtime.graphs import Graph
+    from cubejit.runtime.profiling import Profile, profile
     from cubejit.runtime.streams import Stream
 
-    CUBE_DIM: int
-    CUBE_DIM_X: int
-    CUBE_DIM_Y: int
-    CUBE_DIM_Z: int
-    PLANE_DIM: int
+    CUBE_DIM: int = 1
+    """The number of units in a cube. It is known at compile time."""
+    CUBE_DIM_X: int = 1
+    """The number of units in a cube, along x."""
+    CUBE_DIM_Y: int = 1
+    """The number of units in a cube, along y."""
+    CUBE_DIM_Z: int = 1
+    """The number of units in a cube, along z."""
+    PLANE_DIM: int = 1
+    """The number of lanes in a plane. It is known at compile time."""
 else:
 
     def __getattr__(name: str) -> object:

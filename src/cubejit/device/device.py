@@ -17,7 +17,7 @@ import numpy as np
 from cubejit.device import alarm, dlpack, scope
 from cubejit.device.array import Array
 from cubejit.device.backend import Compiler, Executable, Source
-from cubejit.device.events import Event
+from cubejit.device.events import Event, Span
 from cubejit.device.hardware import Hardware, host_hardware
 from cubejit.device.memory import ALIGNMENT, Memory, address_of
 from cubejit.ir import DType, dtypes
@@ -39,6 +39,7 @@ class Device(ABC):
 
     @property
     def target(self) -> Target:
+        """Its limits and features."""
         return self.compiler.target
 
     @abstractmethod
@@ -46,7 +47,8 @@ class Device(ABC):
         """Its model, its memory, and its limits on arrays."""
 
     @abstractmethod
-    def load(self, source: Source, binary: bytes) -> Executable: ...
+    def load(self, source: Source, binary: bytes) -> Executable:
+        """Makes a compiled kernel ready to run."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> tuple[Memory, int]:
@@ -92,6 +94,11 @@ class Device(ABC):
         self.sync()
         return Event()
 
+    def span(self, work: Callable[[], object], stream: int) -> Span:
+        """Calls `work`, which launches on `stream`, and times it there."""
+        start, seconds = self.event(stream), self.time(work, 1)
+        return Span(start, lambda: seconds)
+
     def queue_wait(self, stream: int, event: Event) -> None:
         """Makes a stream wait for an event, which may be another device's."""
         event.sync()
@@ -119,6 +126,7 @@ class Device(ABC):
         return self.new(shape, dtype, zeroed=True)
 
     def new(self, shape: int | Sequence[int], dtype: Any, zeroed: bool) -> Array:
+        """`zeros` or `empty`."""
         alarm.poll()
         sizes, element = dense_layout(shape, dtype)
         if zeroed and element is dtypes.ue8m0:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 from cubejit.device import alarm
 
@@ -32,3 +34,10 @@ class Event:
 
     def _since(self, start: Event) -> float:
         return self._seconds - start._seconds
+
+
+class Span(NamedTuple):
+    """Some work on a stream."""
+
+    start: Event
+    seconds: Callable[[], float]  # waits for the work

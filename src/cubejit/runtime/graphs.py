@@ -13,7 +13,7 @@ from cubejit.device.device import Device, HostDevice
 from cubejit.device.memory import Memory
 from cubejit.device.tape import Tape, peek
 from cubejit.errors import LaunchError
-from cubejit.runtime import frameworks
+from cubejit.runtime import frameworks, stopwatch
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.grids import Grid
 from cubejit.runtime.interpreter import MISSED
@@ -63,7 +63,8 @@ class Graph:
         if device := self._recording.device:
             self._stream = device.current_stream()
             self._recording.before_replay(self._stream)
-            self._launch(self._stream)
+            # A profile cannot see into the driver's graph.
+            (self._recording.run if stopwatch.is_running() else self._launch)(self._stream)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
         if self._recording.device and not is_finalizing():
@@ -118,6 +119,9 @@ class Recording:
         self.device.sync()  # so that a replay on any stream finds its inputs ready, and its scratch free
         return self.device.graph_of(work)
 
+    def run(self, stream: int) -> None:
+        _run(self._steps, stream)
+
     def before_replay(self, stream: int) -> None:
         for memory in self._memories:
             memory.use_on(stream)
@@ -135,15 +139,15 @@ class Recording:
 
 class _Launch:
     def __init__(self, variant: Variant, counts: list[int], words: list[int]) -> None:
-        self._executable, self._program = variant.load(), variant.program
-        self._counts, self._words = counts, words
+        variant.load()  # now, since a driver that captures cannot
+        self._variant, self._counts, self._words = variant, counts, words
         self._replays = Replays(1)
 
     def __call__(self, stream: int) -> None:
         if self._replays.run(stream) is MISSED:
             tape = Tape()
             given = tape.input(0, stream).integer()
-            self._executable.record(tape, self._program, self._counts, self._words, given)
+            self._variant.prepare(tape, self._counts, self._words, given)()
             self._replays.add(tape)
 
 

@@ -244,7 +244,7 @@ class _Scope:
         tape = self._tape
         if tape.replayable:
             issues = [
-                variant.load().prepare(tape, variant.program, counts, words, self._stream)
+                variant.prepare(tape, counts, words, self._stream)
                 for variant, counts, words in self._launches
             ]
             tape.kept += (launch.variant for launch in self._launches)

@@ -17,7 +17,7 @@ from cubejit.device.device import Device
 from cubejit.device.tape import Ref, Tape
 from cubejit.errors import LaunchError, Line
 from cubejit.ir import Program
-from cubejit.runtime import aliasing, cache, catalog, dispatch, grids, passing
+from cubejit.runtime import aliasing, cache, catalog, dispatch, grids, passing, pickling
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.constants import Constants
 from cubejit.runtime.grids import Grid
@@ -88,11 +88,26 @@ class Kernel:
 
     __iter__ = None  # or Python would iterate through __getitem__ for ever
 
-    def __reduce__(self) -> str:
-        return self.function.__qualname__  # pickled by name and never copied, as functions are
+    def __reduce__(self) -> tuple[Any, ...]:
+        if pickling.is_found_by_name(self.function):
+            return functools.partial(Kernel, **self._options()), (self.function,)
+        return pickling.restored, (Kernel, self._definition)
+
+    @functools.cached_property
+    def _definition(self) -> pickling.Definition:
+        # Only this process can read the source text, and what the annotations mean.
+        state = {"_helper": self._helper, "_passing": self._passing}
+        return pickling.definition(self, "_definition", self._options(), state)
+
+    def _options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _Options.__annotations__}
 
     def __repr__(self) -> str:
         return f"<kernel {self.function.__qualname__}>"
+
+    @property
+    def _line(self) -> Line:
+        return Line(self.function.__code__.co_filename, self.function.__code__.co_firstlineno)
 
     def _read(self, tape: Tape, *call: Any) -> tuple[Grid, Arguments]:
         read_grid, grid, args, kwargs = (tape.input(place, value) for place, value in enumerate(call))
@@ -116,9 +131,10 @@ class Kernel:
             variant.check_maps(arguments)
             if (watching := _get_watcher()) and not watching.sees(tape, variant, grid, arguments):
                 return
-            executable, counts = variant.load(), variant.counts(grid)
+            variant.load()
+            counts = variant.counts(grid)
             with dispatch.placed(tape, device, operands, variant.written) as (stream, addresses, _):
-                executable.record(tape, variant.program, counts, arguments.words(addresses), stream)
+                variant.prepare(tape, counts, arguments.words(addresses), stream)()
         if self._has_run:  # a kernel that runs once does not pay for the native path
             self._replays.add(tape)
         self._has_run = True
@@ -142,7 +158,7 @@ class Kernel:
             self._written.put(key, _written(program, arguments))
             return self._variant(device, grid, arguments)
         return self._variants.put(
-            (key, overlapping), Variant(device, _generate(device.compiler, program), written)
+            (key, overlapping), Variant(device, _generate(device.compiler, program), written, self._line)
         )
 
     def _trace(
@@ -160,8 +176,7 @@ class Kernel:
             passes.check_limits(program, target)
             passes.check_barriers(program)
         if grid.counted_by:
-            code = self.function.__code__
-            loop_over_cubes(program, arguments.arrays[-1].buffer, Line(code.co_filename, code.co_firstlineno))
+            loop_over_cubes(program, arguments.arrays[-1].buffer, self._line)
         arguments.settle()
         return program
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol, TypeVar
@@ -11,9 +11,10 @@ from cubejit.device import forks
 from cubejit.device.backend import Executable, Source
 from cubejit.device.device import Device
 from cubejit.device.tape import Int, Tape
-from cubejit.errors import LaunchError
+from cubejit.errors import LaunchError, Line
 from cubejit.ir import Buffer, instructions
 from cubejit.runtime import cache
+from cubejit.runtime.stopwatch import Stopwatch
 from cubejit.targets.tensor_maps import broken_layout_rules
 
 if TYPE_CHECKING:
@@ -24,11 +25,13 @@ _Value = TypeVar("_Value")
 
 
 class Variant:
-    def __init__(self, device: Device, source: Source, written: Sequence[int]) -> None:
+    def __init__(self, device: Device, source: Source, written: Sequence[int], line: Line) -> None:
         self.device = device
         self.source = source
         self.program = source.program
         self.written = written  # places among the array arguments
+        self.line = line  # where the kernel is defined
+        self._stopwatch = Stopwatch()
         self._maps = instructions.maps(source.program)
         self._executable: Executable | None = None
         self._loading = forks.new_lock()
@@ -40,6 +43,12 @@ class Variant:
                 binary = cache.binary_for(self.device.compiler, self.source)
                 self._executable = self.device.load(self.source, binary)
             return self._executable
+
+    def prepare(
+        self, tape: Tape, counts: Sequence[Int], words: Sequence[Int], stream: Int
+    ) -> Callable[[], None]:
+        """Puts a launch's guards on the tape, and gives the function that issues it."""
+        return self._stopwatch.prepare(self, tape, counts, words, stream)
 
     def counts(self, grid: Grid) -> Sequence[Int]:
         return (self.load().resident_cubes(), 1, 1) if grid.counted_by else grid.counts

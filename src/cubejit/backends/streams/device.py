@@ -19,7 +19,7 @@ from cubejit.backends.streams.mailbox import StreamMailbox
 from cubejit.device import alarm, reports
 from cubejit.device.backend import Compiler, Executable, Source, words_of
 from cubejit.device.device import Device
-from cubejit.device.events import Event
+from cubejit.device.events import Event, Span
 from cubejit.device.hardware import Hardware
 from cubejit.device.memory import Memory
 from cubejit.device.tape import Int, Tape
@@ -93,6 +93,16 @@ class StreamDevice(Device):
 
     def event(self, stream: int) -> Event:
         return StreamEvent(self.context, stream)
+
+    def span(self, work: Callable[[], object], stream: int) -> Span:
+        # Making events takes longer than a small kernel, so they are made first and then recorded again.
+        start, end = StreamEvent(self.context, stream), StreamEvent(self.context, stream)
+        record = self.context.driver.record
+        with self.context.current():
+            record(start.handle, stream)
+            work()
+            record(end.handle, stream)
+        return Span(start, partial(end.seconds_since, start))
 
     def queue_wait(self, stream: int, event: Event) -> None:
         if isinstance(event, StreamEvent) and event.context.backend == self.context.backend:
