@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import cubejit as cj
+from cubejit.device.store import replacing
 
 FORMAT = 1
 BEST = "best"  # stands for the peer over which a row's lead is least
@@ -50,9 +51,8 @@ class Run:
 
     def save(self, path: Path) -> None:
         """Replaces the file in one step, so that it is whole whenever the process ends."""
-        partial = path.with_name(f"{path.name}.partial")
-        partial.write_text(json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n")
-        partial.replace(path)
+        with replacing(path) as partial:
+            partial.write_text(json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n")
 
     @classmethod
     def load(cls, path: Path) -> Self:

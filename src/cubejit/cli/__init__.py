@@ -8,6 +8,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 import cubejit as cj
+from cubejit.cli import cache
 from cubejit.cli.bench import bench
 from cubejit.cli.common import DeviceName, errors_as_messages, size
 from cubejit.demo import WORKLOADS, measure
@@ -73,6 +74,7 @@ def devices() -> None:
 
 
 app.command()(bench)
+app.add_typer(cache.app, name="cache")
 
 
 def _figure(number: float) -> str:

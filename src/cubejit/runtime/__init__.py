@@ -2,8 +2,8 @@
 
 from cubejit.device.array import Array
 from cubejit.device.device import Device
+from cubejit.device.store import cache_folder
 from cubejit.ir.dtypes import as_dtype
-from cubejit.runtime.cache import cache_folder
 from cubejit.runtime.catalog import best_device, device, devices
 from cubejit.runtime.forwarding import Forwarded
 from cubejit.runtime.host_functions import host_function, new_result

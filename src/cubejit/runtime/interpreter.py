@@ -146,6 +146,8 @@ def _text() -> str:
     cases = " ".join(f"i16 {code.value}, label %{code.name}.begin" for code in Code)
     return f"""
     %Step = type {{i64, ptr, i16, i16, i16, i16, i16}}
+    @missed = external global i8
+    @exception = external global i8
     declare i64 @PyLong_AsLongLong(ptr)
     declare void @Py_IncRef(i64)
     declare ptr @PyErr_Occurred()
@@ -207,7 +209,7 @@ def _text() -> str:
 
     raised:  ; before the launch, Python's own path meets the same error and explains it
     %is_committed = load i1, ptr %committed
-    %matches = call i32 @PyErr_ExceptionMatches(i64 {id(Exception)})
+    %matches = call i32 @PyErr_ExceptionMatches(i64 ptrtoint (ptr @exception to i64))
     %is_interrupt = icmp eq i32 %matches, 0
     %passes_on = or i1 %is_committed, %is_interrupt
     br i1 %passes_on, label %finish, label %forget
@@ -215,14 +217,15 @@ def _text() -> str:
     call void @PyErr_Clear()
     br label %give_up
     give_up:
-    call void @Py_IncRef(i64 {id(MISSED)})
+    %missed = ptrtoint ptr @missed to i64
+    call void @Py_IncRef(i64 %missed)
     br label %finish
     launched:
     call void @Py_IncRef(i64 %END.a)
     br label %finish
 
     finish:
-    %answer = phi i64 [0, %raised], [{id(MISSED)}, %give_up], [%END.a, %launched]
+    %answer = phi i64 [0, %raised], [%missed, %give_up], [%END.a, %launched]
     br label %any_owned
     any_owned:
     %top = load ptr, ptr %owned_top
@@ -244,7 +247,8 @@ def _method() -> tuple[Any, ...]:
     """A PyMethodDef, then what it points to."""
     from cubejit.backends.cpu import jit
 
-    library = jit.load(jit.assemble(_text(), jit.host_machine()), exports=["replay"])
+    objects = {"missed": id(MISSED), "exception": id(Exception)}
+    library = jit.load(jit.assemble_once(_text(), jit.host_machine()), ["replay"], objects)
     name = ctypes.create_string_buffer(b"replay")
     return (ctypes.c_int64 * 4)(ctypes.addressof(name), library["replay"], _METH_FASTCALL, 0), name, library
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from cubejit.device import store
 from cubejit.device.array import Array
 from cubejit.device.device import Device
 from cubejit.device.memory import span
@@ -16,7 +17,7 @@ from cubejit.device.tape import Tape, peek
 from cubejit.errors import Error, LaunchError
 from cubejit.ir import dtypes
 from cubejit.lang import positions
-from cubejit.runtime import cache, catalog, frameworks
+from cubejit.runtime import catalog, frameworks
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.grids import Grid
 from cubejit.runtime.kernels import kernel
@@ -68,7 +69,7 @@ class Rehearsal:
     @property
     def version(self) -> str:
         """Changes with the code that the call would run."""
-        return cache.digest(*((each.source.options, each.source.text) for each in self.variants)).hex()
+        return store.digest(*((each.source.options, each.source.text) for each in self.variants)).hex()
 
 
 class Trial:

@@ -20,11 +20,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cubejit.device import forks, scope
+from cubejit.device import forks, scope, store
 from cubejit.device.device import Device
 from cubejit.device.tape import Int, Ref, Tape, greatest
 from cubejit.ir import DType
-from cubejit.runtime import cache, dispatch
+from cubejit.runtime import cache, dispatch, stopwatch
 from cubejit.runtime.interpreter import MISSED
 from cubejit.runtime.kernels import hidden_from_torch
 from cubejit.runtime.operands import Operand
@@ -107,7 +107,7 @@ class _Tuner:
             raise TypeError(
                 f"{function.__name__}() has no parameter {missing.pop()!r}, which cj.autotune needs"
             )
-        self._choices: cache.Recent[bytes, int] = cache.Recent(_CHOICES_KEPT)
+        self._choices: cache.Recent[str, int] = cache.Recent(_CHOICES_KEPT)
         self._tuning = forks.new_lock()
         self.replays = Replays(_CHOICES_KEPT)
 
@@ -126,7 +126,7 @@ class _Tuner:
             raise ValueError(f"{self._name} has no config for these arguments")
         labels, target = self._labels(tree, *given), device.target
         kind = repr((self._identity, target.name, target.processors, labels, configs))
-        key = cache.digest(re.sub(r" at 0x[0-9a-fA-F]+", "", kind))  # addresses differ between processes
+        key = re.sub(r" at 0x[0-9a-fA-F]+", "", kind)  # addresses differ between processes
         place = 0 if len(configs) == 1 else self._choices.get(key)
         if place is None and device.is_capturing():  # nothing can be timed now; a later call tunes
             scope.spoil()
@@ -154,12 +154,13 @@ class _Tuner:
 
     def _tune_if_room(self, *problem: Any) -> int:
         try:
-            return self._tune(*problem)
+            with holding(stopwatch.is_paused, True):
+                return self._tune(*problem)
         except (MemoryError, getattr(sys.modules.get("torch"), "OutOfMemoryError", MemoryError)):
             warnings.warn(f"{self._name} takes its first config: there is no memory to tune it", stacklevel=1)
             return 0
 
-    def _tune(self, key: bytes, device: Device, configs: list[Any], args: Any, kwargs: Any) -> int:
+    def _tune(self, key: str, device: Device, configs: list[Any], args: Any, kwargs: Any) -> int:
         from concurrent.futures import ThreadPoolExecutor
 
         from cubejit.runtime.trials import Trial
@@ -172,8 +173,9 @@ class _Tuner:
             with ThreadPoolExecutor(os.cpu_count()) as pool:
                 trial = Trial(self._function, tree, device, pool)
                 rehearse = functools.cache(lambda place: trial.rehearse(configs[place]))
-                if (record := cache.read(key)) and record == _record(int(record.split()[0]), rehearse):
-                    return int(record.split()[0])
+                for place, record in _stored(key):
+                    if place < len(configs) and record == _record(place, rehearse):
+                        return place
                 usable = {}
                 for place, config in enumerate(configs):
                     show(f"compiling {config!r}")
@@ -193,8 +195,21 @@ class _Tuner:
                     winner = trial.race(usable, show)
             finally:
                 trial.restore()
-        cache.write(key, _record(winner, rehearse))
+        store.write(_movable_digest(key), store.TUNING, _record(winner, rehearse))
         return winner
+
+
+def _movable_digest(key: str) -> bytes:
+    """A nested function's code names its file, which may lie elsewhere in a deployment."""
+    return store.digest(re.sub(r'(<code object \S+), file ".*?", line \d+>', r"\1>", key))
+
+
+def _stored(key: str) -> Iterator[tuple[int, bytes]]:
+    """The records of winners. An import may have added some, and the first release kept the file's name."""
+    for digest in dict.fromkeys([_movable_digest(key), store.digest(key)]):
+        for record in (store.read(digest, store.TUNING) or b"").splitlines():
+            if place := re.match(rb"[0-9]+", record):
+                yield int(place[0]), record
 
 
 def _record(place: int, rehearse: Callable[[int], Rehearsal]) -> bytes:

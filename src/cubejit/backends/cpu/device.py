@@ -73,7 +73,7 @@ class _Host:
     def provide_flat_entry(self) -> None:
         compiler = self._device.compiler
         source = compiler.write(self._program, is_flat=True)
-        self._flat.append(self._device.load(source, compiler.assemble(source)))
+        self._flat.append(self._device.load(source, jit.assemble_once(source.text, compiler.machine)))
         self.flat_cell.value = self._flat[0].entry
 
     def deliver(self, address: int) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 from cubejit.backends.cpu.machine import Machine
+from cubejit.device import store
 
 LLVM_VERSION = ".".join(map(str, llvm.llvm_version_info))
 
@@ -46,6 +47,12 @@ def assemble(text: str, machine: Machine, optimize: bool = True) -> bytes:
         if optimize:
             _tidy(module, target_machine)
         return bytes(target_machine.emit_object(module))
+
+
+def assemble_once(text: str, machine: Machine, optimize: bool = True) -> bytes:
+    """For code that is no kernel's own binary, which the runtime keeps."""
+    key = store.digest(LLVM_VERSION, machine, optimize, text)
+    return store.binary(key, lambda: assemble(text, machine, optimize))
 
 
 def load(binary: bytes, exports: Sequence[str], imports: Mapping[str, int] | None = None) -> Library:

@@ -61,7 +61,7 @@ class Pool:
             if self.cell.value:
                 return
             if self._library is None:
-                binary = jit.assemble(_Code(self.threads).text(), jit.host_machine(), optimize=False)
+                binary = jit.assemble_once(_Code(self.threads).text(), jit.host_machine(), optimize=False)
                 self._library = jit.load(binary, ["start", "run"], {"state": ctypes.addressof(self._state)})
             ctypes.PYFUNCTYPE(None)(self._library["start"])()
             self.cell.value = self._library["run"]
