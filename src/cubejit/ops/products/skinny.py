@@ -47,4 +47,7 @@ def plans(problem: Problem, along_k: bool, width: int) -> list[Direct]:
         sharing = max(min(least, steps), min(round(busy * wanted), steps // _LEAST_STEPS))
         team = 1 << min(sharing, widest).bit_length() - 1
         found.append(replace(block, team=team, splits=sharing // team))
+    if along_k and few <= 2 and steps >= UNITS and wanted < UNITS / 4:
+        # Memory is quickest when the whole device reads one stretch of it, in many short-lived cubes.
+        found[1] = replace(block, team=UNITS)
     return list(dict.fromkeys(found))
