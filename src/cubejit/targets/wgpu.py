@@ -1,6 +1,6 @@
 """WebGPU adapters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from cubejit.targets.target import Target
 
@@ -13,7 +13,7 @@ LEAST_LIMITS = {
 
 
 def wgpu_target(
-    features: Iterable[str] = ("long_loops",),
+    features: Collection[str] = ("long_loops",),
     limits: Mapping[str, int] = LEAST_LIMITS,
     processors: int = 16,
 ) -> Target:
@@ -29,5 +29,5 @@ def wgpu_target(
         max_cube_dim=(units, units, units),
         plane_dim=32,
         features=frozenset(features),
-        native=frozenset({"plane_reduce", "plane_scan"}),
+        native=frozenset({"plane_reduce", "plane_scan", *["cast.f16"] * ("exact_cast.f16" in features)}),
     )

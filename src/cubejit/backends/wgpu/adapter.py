@@ -34,6 +34,11 @@ _ARITHMETIC = """
   let x = rows_{T}[unit];
   rows_{T}[unit] = vec4(fma(x.x, x.y, x.z), x.x / x.y, sqrt(x.x), x.x * x.w);
 """
+# A row gets its first number as an f16's bits, and the number whose f16 has the bits of its second.
+_HALVES = """
+  halves[unit].x = pack2x16float(vec2(bitcast<f32>(halves[unit].x), 0f));
+  halves[unit].y = bitcast<u32>(unpack2x16float(halves[unit].y).x);
+"""
 _LOOP = """
   var turns = 0u;
   for (; turns < counts[unit].x; turns++) { counts[unit].y = counts[unit].y * 5u + turns; }
@@ -89,17 +94,23 @@ def _probe(gpu: Any, features: set[str]) -> set[str]:
     types = ["f32", *["f64"] * ("f64" in features)]
     rng, counts = np.random.default_rng(0), np.zeros((_SAMPLES, 4), np.uint32)
     counts[0, 0] = _TURNS
-    arrays: dict[str, Any] = {"counts": counts}
+    wide, narrow = _hard_casts()
+    arrays: dict[str, Any] = {"counts": counts, "halves": np.zeros_like(counts)}
+    arrays["halves"].T[:2] = wide.view(np.uint32), narrow.view(np.uint16)
     for name in types:
         rows = arrays[f"rows_{name}"] = rng.uniform(1, 4, (_SAMPLES, 4)).astype(f"float{name[1:]}")
         rows[:, 2], rows[:, 3] = -rows[:, 0] * rows[:, 1], np.finfo(rows.dtype).smallest_normal / 8
     inputs = "@builtin(local_invocation_index) unit: u32"
-    body = _LOOP + "".join(f"{{{_ARITHMETIC.format(T=name)}}}" for name in types)
+    body = _LOOP + _HALVES + "".join(f"{{{_ARITHMETIC.format(T=name)}}}" for name in types)
     if "subgroups" in features:
         inputs += ", @builtin(subgroup_invocation_id) lane: u32, @builtin(subgroup_size) size: u32"
         body = _LANES + body
-    counts, *results = _run(gpu, arrays, f"@compute @workgroup_size({_SAMPLES}) fn main({inputs}) {{{body}}}")
+    counts, halves, *results = _run(
+        gpu, arrays, f"@compute @workgroup_size({_SAMPLES}) fn main({inputs}) {{{body}}}"
+    )
     found = {"long_loops": counts[0, 0] == _TURNS, "subgroups": counts[:, 2].all()}
+    packed, unpacked = halves[:, 0].astype(np.uint16).view(np.float16), halves[:, 1].view(np.float32)
+    found["exact_cast.f16"] = str([packed.tolist(), unpacked.tolist()]) == str([narrow.tolist()] * 2)
     for name, (fused, quotient, root, tiny) in zip(types, (result.T for result in results), strict=True):
         a, b, *_ = arrays[f"rows_{name}"].T
         found[f"exact_fma.{name}"] = fused.any()  # what the product's rounding lost
@@ -107,6 +118,15 @@ def _probe(gpu: Any, features: set[str]) -> set[str]:
         found[f"exact_sqrt.{name}"] = np.array_equal(root, np.sqrt(a))
         found[f"subnormals.{name}"] = tiny.all()
     return features - found.keys() | {name for name, holds in found.items() if holds}
+
+
+def _hard_casts() -> tuple[Any, Any]:
+    """Numbers in f32 and rounded to f16: those that are not finite, that overflow, tie or are subnormal."""
+    ties = np.multiply.outer([1, 3, 2049, 2051, 2049.001, 4095], 2.0 ** np.array([-26, -25, -24, -11, 4, 5]))
+    sizes = [0, np.inf, np.nan, 65519, 1e30, *ties.flat]
+    wide = np.resize(np.outer(sizes, [1, -1]), _SAMPLES).astype(np.float32)
+    with np.errstate(over="ignore"):
+        return wide, wide.astype(np.float16)
 
 
 def _run(gpu: Any, arrays: dict[str, Any], function: str) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from cubejit import passes
 from cubejit.backends.wgpu.lowering import Shader
-from cubejit.backends.wgpu.lowering.expressions import OPAQUE, WORD
+from cubejit.backends.wgpu.lowering.expressions import OPAQUE, PACK_HALF, UNPACK_HALF, WORD
 from cubejit.backends.wgpu.lowering.planes import ANY, VERDICT
 from cubejit.backends.wgpu.lowering.records import REPORT
 from cubejit.backends.wgpu.lowering.variables import Variable
@@ -46,6 +46,8 @@ _TEMPLATES: dict[Opcode, str] = {
     ops.CAST: "{T}({0})",
     ops.BITCAST: "bitcast<{T}>({0})",
     OPAQUE: "bitcast<{T}>(bitcast<{U}>({0}) ^ {U}(words[0].x))",
+    PACK_HALF: "pack2x16float(vec2({0}, 0f))",
+    UNPACK_HALF: "unpack2x16float({0}).x",
     ops.UNIT_POS: "unit",
     ops.CUBE_POS: "cube[{attr}]",
     ops.CUBE_COUNT: "cubes[{attr}]",

@@ -139,6 +139,8 @@ class _Floats:
                 return (_magnitude(a) | (b.bits & 1 << b.dtype.bits - 1).apply(OPAQUE)).view(a.dtype)
             case ops.ADD | ops.SUB if code is ops.SUB or number_of(b.value) is not None:
                 return _rounded(a).apply(code, _rounded(b))
+            case ops.DIV if 0 in (number_of(a.value), number_of(b.value)):
+                return None  # it needs no correction, whose product with the 0 a driver would fold
             case ops.FMA | ops.DIV | ops.SQRT if not self.is_exact(code.name, a.dtype):
                 if code is ops.FMA:
                     return self.fma(*args)

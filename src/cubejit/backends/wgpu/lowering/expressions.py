@@ -15,6 +15,8 @@ from cubejit.passes.rewriting import wrap
 WORD = Opcode("word", "none")
 # Its operand, in a form that the driver's compiler cannot see through.
 OPAQUE = Opcode("opaque", "none", lambda x: x)
+# Between an f32 and the bits of an f16, in a word.
+PACK_HALF, UNPACK_HALF = Opcode("pack_half", "none"), Opcode("unpack_half", "none")
 
 
 def _operator(code: Opcode, swap: bool = False) -> Callable[[Expr, Any], Expr]:

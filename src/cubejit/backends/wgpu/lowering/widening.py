@@ -1,8 +1,16 @@
 """Holds what is narrower than 32 bits in 32: an integer by its value, a storage float by its bits."""
 
-from cubejit.backends.wgpu.lowering.expressions import Emitter, Expr, Replacement, expand
+from cubejit.backends.wgpu.lowering.expressions import (
+    OPAQUE,
+    PACK_HALF,
+    UNPACK_HALF,
+    Emitter,
+    Expr,
+    Replacement,
+    expand,
+)
 from cubejit.ir import DType, Op, Program, ops
-from cubejit.ir.dtypes import bool_, i32, u32
+from cubejit.ir.dtypes import bool_, f16, i32, u32
 
 _MAY_OVERFLOW = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.NOT, ops.SHIFT_LEFT)
 _POSITIONS = (ops.UNIT_POS, ops.CUBE_POS, ops.CUBE_COUNT)
@@ -37,6 +45,10 @@ def _rule(out: Emitter, op: Op, args: list[Expr]) -> Replacement:
         return out.number(int(op.attr or 0), _holder(dtype))
     x, spare = args[0], 32 - dtype.bits
     match code:
+        case ops.CAST if dtype is f16:  # a driver may take a cast there and back for none
+            return out.make(PACK_HALF, x, dtype=u32).apply(OPAQUE)
+        case ops.CAST if op.args[0].dtype is f16:
+            return out.make(UNPACK_HALF, x, dtype=dtype)
         case ops.CAST if _holder(dtype) is dtype:
             return x.cast(dtype)
         case ops.CAST if x.dtype.is_float:
