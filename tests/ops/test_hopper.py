@@ -39,7 +39,9 @@ def test_tiles_and_operand_orders(hopper, tiling, orders, out_layout):
 
 
 @pytest.mark.parametrize(
-    "tiling", [Tiling(64, 32), Tiling(64, 32, True), Tiling(128, 32, True, "b")], ids=str
+    "tiling",
+    [Tiling(64, 32), Tiling(64, 32, True), Tiling(128, 32, True, "b"), Tiling(128, 32, True, crowded=True)],
+    ids=str,
 )
 def test_cubes_take_several_tiles(hopper, tiling, monkeypatch):
     monkeypatch.setattr(Problem, "target", dataclasses.replace(hopper.target, processors=4))

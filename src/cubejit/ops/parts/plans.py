@@ -50,7 +50,7 @@ class Plan:
         for plan in ranked:
             if cycles[plan] <= _CLOSE * cycles[ranked[0]]:
                 tiling = plan.tiling  # the estimate compares plans of one kind best
-                best.setdefault((tiling.m, tiling.alternate, tiling.cluster, plan.splits > 1), plan)
+                best.setdefault((tiling.m, tiling.groups, tiling.team, tiling.cluster, plan.splits > 1), plan)
         return list(best.values())[:_TIMED]
 
     def parts(self, work: Work) -> int:
@@ -97,7 +97,8 @@ class Plan:
         step = max(step * work.depth_bytes / ROW_BYTES, loaded, 300)
         store = tiling.m * tiling.n * (0.1 if splits > 1 else self._cycles_to_store(work))
         if tiling.alternate:
-            computing = waves * max(steps * step, (steps * step + 3 * store) / 2) + 2 * store
+            alone = store * (1.9 if tiling.crowded else 3)  # one team's time for it
+            computing = waves * max(steps * step, (steps * step + alone) / 2) + 2 * store
         else:
             computing = waves * (steps * step + store + 200)
         moving = work.nbytes / 1700 / min(1, 0.3 + cubes / (waves * processors))
@@ -113,11 +114,13 @@ class Plan:
     def _every(cls, work: Work) -> Iterator[Self]:
         in_parts, most = work.dtype in SUMMED_IN_PARTS, _MOST_ACCUMULATORS - 64 * work.has_function
         widths = range(work.n_unit, min(256, work.n + work.n_unit + 63) + 1, work.n_unit)
-        for m, n, alternate, shared in itertools.product(
-            (64, 128, 192, 256), widths, (False, True), (None, "b", "a")
+        teams = [(False, False), (True, False), *[(True, True)] * work.has_function]
+        for m, n, (alternate, crowded), shared in itertools.product(
+            (64, 128, 192, 256), widths, teams, (None, "b", "a")
         ):
-            tiling = Tiling(m, n, alternate, shared)  # type: ignore[arg-type]
-            fits = (tiling.rows + 64 * in_parts) * n // GROUP <= most and tiling.stages(work.target) >= 3
+            tiling = Tiling(m, n, alternate, shared, crowded)  # type: ignore[arg-type]
+            registers = (tiling.rows + 64 * in_parts) * n // GROUP * (1 + crowded)
+            fits = registers <= most and tiling.stages(work.target) >= 3
             if fits and tiling.rows % 64 == 0 and not (alternate and in_parts):
                 whole = cls(tiling)
                 idle = work.target.processors // (whole._turns(work) * tiling.cluster)

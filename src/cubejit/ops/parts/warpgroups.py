@@ -1,4 +1,4 @@
-"""The warp-specialised product: one unit feeds the copy engine, and one or two warpgroups multiply."""
+"""The warp-specialised product: one unit feeds the copy engine, and warpgroups multiply."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
@@ -13,6 +13,7 @@ from cubejit.ops.parts.writers import TileWriter
 GROUP = 128  # units in a warpgroup
 SUMMED_IN_PARTS = (cj.e4m3, cj.e5m2)
 _MOST_STAGES = 12
+_REGISTERS = {2: (40, 232), 4: (32, 112)}  # of the producer and the consumers, by the number of those
 _OVERHEAD_BYTES = 2048  # the barriers, and the alignment of what follows them
 
 
@@ -22,19 +23,23 @@ class Tiling:
 
     m: int
     n: int
-    # Two warpgroups take whole tiles in turn, so that one stores while the other multiplies. Otherwise they
-    # take half the rows each, if there are more than 64.
-    alternate: bool = False
+    alternate: bool = False  # two teams take tiles in turn, so that one stores while the other multiplies
     shared: Literal["a", "b"] | None = None  # the operand that a cluster of two cubes loads together
+    crowded: bool = False  # those teams have two warpgroups each, which hides a long epilogue's latency
+
+    @property
+    def team(self) -> int:
+        """How many warpgroups share the rows of a tile."""
+        return 1 + (self.crowded if self.alternate else self.m > 64)
 
     @property
     def groups(self) -> int:
-        return 2 if self.alternate or self.m > 64 else 1
+        return self.team * (1 + self.alternate)
 
     @property
     def rows(self) -> int:
         """Of a warpgroup's accumulator."""
-        return self.m if self.alternate else self.m // self.groups
+        return self.m // self.team
 
     @property
     def cluster(self) -> int:
@@ -91,7 +96,7 @@ def product(
     if is_producer:
         cj.tma.prefetch(left.map)
         cj.tma.prefetch(right.map)
-    pipeline = Pipeline(stages, readers=4 * tiling.m // tiling.rows)
+    pipeline = Pipeline(stages, readers=4 * tiling.team)
     tiles = TileScheduler(writer.shape, (tiling.m, tiling.n), across=tiling.shared == "a")
     group, dtype = cj.UNIT_POS // GROUP, left.boxes.dtype
     cj.allow_next()
@@ -105,7 +110,7 @@ def product(
 
     if group == tiling.groups:
         if tiling.groups > 1:
-            cj.set_max_registers(40)
+            cj.set_max_registers(_REGISTERS[tiling.groups][0])
         if is_producer:
             for turn in tiles.turns():
                 tile = tiles[turn]
@@ -117,11 +122,12 @@ def product(
             pipeline.close()
     else:
         if tiling.groups > 1:
-            cj.set_max_registers(232)
-        top = 0 if tiling.alternate else group * tiling.rows
+            cj.set_max_registers(_REGISTERS[tiling.groups][1])
+        team, band = divmod(group, tiling.team) if tiling.alternate else (0, group)
+        top, consumers = band * tiling.rows, tiling.groups * GROUP
         acc = cj.wgmma.accumulator((tiling.rows, tiling.n), cj.i32 if dtype.is_integer else cj.f32)
         multiply = _multiply_in_parts if dtype in SUMMED_IN_PARTS else _multiply
-        turns, others_turn = tiles.turns(), group == 0
+        turns, others_turn = tiles.turns(), team == 0
         for turn in turns:
             tile = tiles[turn]
             first, last = steps_of(tile)
@@ -131,11 +137,11 @@ def product(
                     pipeline.skip(last - first)
                     continue
                 if turn != turns.start:
-                    cj.sync_named(1 + group, 2 * GROUP)
+                    cj.sync_named(1 + team, consumers)
 
             def pass_on(turn: Any = turn) -> None:
                 if tiling.alternate and turn + turns.step < turns.stop:
-                    cj.sync_named(2 - group, 2 * GROUP, wait=False)
+                    cj.sync_named(2 - team, consumers, wait=False)
 
             multiply(pipeline, left, right, top, acc, last - first, pass_on)
             writer.write(acc, (*tile.batch, tile.row + top, tile.column), epilogue)
