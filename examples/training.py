@@ -87,9 +87,7 @@ def main(steps=100):
     place = "cuda" if torch.cuda.is_available() else "cpu"
     ours, exact = curve(our_loss, steps, place, torch.float32), curve(plain_loss, steps, "cpu", torch.float64)
     torch.testing.assert_close(ours, exact, rtol=1e-3, atol=1e-5)
-    print(
-        f"On {place} the loss falls from {ours[0]:.3f} to {ours[-1]:.3f}, and at each step it matches PyTorch."
-    )
+    print(f"On {place} the loss falls from {ours[0]:.3f} to {ours[-1]:.3f}; each step matches PyTorch.")
 
 
 if __name__ == "__main__":

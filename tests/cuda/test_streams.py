@@ -124,22 +124,31 @@ def test_a_graph_keeps_cupys_scratch_memory(gpu, owner):
         assert all(set(each.get()) == {7} for each in bystanders)
 
 
-@pytest.mark.parametrize("owner", ["torch", "cubejit"])
-def test_library_calls_in_a_graph(gpu, owner):
-    def work():  # a long sum is split, and misaligned operands are packed: both take scratch memory
-        return cj.ops.matmul(a, a.T), cj.ops.matmul(a[:, 1:300], a[:, 1:300].T)
+WITH_SCRATCH = {
+    "split product": lambda x: cj.ops.matmul(x, x.T),
+    "packed product": lambda x: cj.ops.matmul(x[:, 1:300], x[:, 1:300].T),
+    "sum": lambda x: cj.ops.sum(x),
+    "cumsum": lambda x: cj.ops.cumsum(x),
+    "topk": lambda x: cj.ops.topk(x.view(-1), 5)[1],
+    "softmax": lambda x: cj.ops.softmax(x.view(-1)),
+    "weight's gradient": lambda x: cj.ops.rms_norm_grad(x, x, x[0])[1],
+}
 
-    a = torch.zeros(128, 8192, dtype=torch.float16, device="cuda")
-    work()
-    graph = torch.cuda.CUDAGraph() if owner == "torch" else cj.Graph()
-    with torch.cuda.graph(graph) if owner == "torch" else graph:
-        long, short = work()
-    bystanders = [torch.zeros(1 << size, device="cuda") for size in range(12, 22)]
-    for _ in range(2):
-        exact = a.random_(-1, 2).double()
-        graph.replay()
-        assert torch.equal(long, (exact @ exact.T).half())
-        assert torch.equal(short, (exact[:, 1:300] @ exact[:, 1:300].T).half())
+
+@pytest.mark.parametrize("call", WITH_SCRATCH.values(), ids=WITH_SCRATCH)
+def test_library_calls_in_a_graph(call):
+    x = torch.zeros(128, 8192, dtype=torch.float16, device="cuda")
+    call(x)
+    with cj.Graph() as ours:
+        from_ours = call(x)
+    with torch.cuda.graph(theirs := torch.cuda.CUDAGraph()):
+        from_theirs = call(x)
+    bystanders = [torch.zeros(1 << size, device="cuda") for size in range(6, 22)]
+    for _ in range(3):
+        expected = call(x.normal_())
+        ours.replay()
+        theirs.replay()
+        assert torch.equal(from_ours, expected) and torch.equal(from_theirs, expected)
     assert not any(each.any() for each in bystanders)
 
 
@@ -156,6 +165,8 @@ def test_the_library_takes_and_gives_each_frameworks_arrays(gpu, framework, monk
             (cj.ops.matmul(x, x), exact @ exact),
             (cj.ops.matmul(x[0, 0, 0], x[0, 0, 1]), exact[0, 0, 0] @ exact[0, 0, 1]),
             (cj.ops.conv(x, x), torch.conv2d(exact, exact)),
+            (cj.ops.topk(x, 2)[0], exact.topk(2).values),
+            (cj.ops.max(x.transpose(3, 1, 2, 0), 1), exact.permute(3, 1, 2, 0).amax(1)),
         ]:
             assert (type(result), result.tolist()) == (type(x), expected.tolist())
     if framework != "cupy":

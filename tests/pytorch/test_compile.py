@@ -110,6 +110,12 @@ def test_an_epilogue_that_a_graph_cannot_hold_breaks_it(compiled):
         compiled(layer)(x)
 
 
+@pytest.mark.filterwarnings("ignore:Dynamo")
+def test_a_function_that_an_inner_one_captures_does_not_go_stale(compiled):
+    ours = compiled(lambda x, inner: ops.map(lambda v: inner(v) + 1, x), fullgraph=False)
+    assert [ours(torch.ones(1), times(factor)).item() for factor in (2, 3)] == [3, 4]
+
+
 @pytest.mark.parametrize(
     ("call", "reason"),
     [(lambda x: ops.matmul(x, x), "differ in the summed axis"), (lambda x: ops.max(x), "ops.max has none")],

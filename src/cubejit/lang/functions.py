@@ -3,12 +3,11 @@
 import builtins
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
 from cubejit.errors import CompileError
 from cubejit.frontend import Number, Scalar, Vector, primitives, promotion
-from cubejit.frontend.folding import foldable
+from cubejit.frontend.folding import foldable, folded_by
 from cubejit.frontend.primitives import apply, coerce, common_type, operand, types_and_literals
 from cubejit.ir import DType, Opcode, ops
 from cubejit.ir.dtypes import (
@@ -212,7 +211,7 @@ def pow(base: Any, exponent: Any) -> Any:
     return arithmetic.power(base, exponent)
 
 
-@foldable
+@folded_by(builtins.abs)
 def abs(x: Any) -> Any:
     """The magnitude. That of the least signed integer wraps."""
     return arithmetic.absolute(x)
@@ -263,19 +262,19 @@ def _extreme(code: Opcode, on_bools: Opcode, *numbers: Any) -> Any:
     return functools.reduce(of_two, numbers)
 
 
-@foldable
+@folded_by(builtins.min)
 def min(a: Any, b: Any, *more: Any) -> Any:
     """The least, or NaN if any is NaN."""
     return _extreme(ops.MIN, ops.AND, a, b, *more)
 
 
-@foldable
+@folded_by(builtins.max)
 def max(a: Any, b: Any, *more: Any) -> Any:
     """The greatest, or NaN if any is NaN."""
     return _extreme(ops.MAX, ops.OR, a, b, *more)
 
 
-@foldable
+@folded_by(lambda x, low, high: builtins.min(builtins.max(x, low), high))
 def clamp(x: Any, low: Any, high: Any) -> Any:
     """min(max(x, low), high), passing NaN on."""
     return min(max(x, low), high)
@@ -321,20 +320,14 @@ def div_trunc(a: Any, b: Any) -> Any:
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 
+@folded_by(lambda a, b: b and -(-a // b))
 def div_ceil(a: Any, b: Any) -> Any:
     """The quotient rounded up."""
-    if type(a) is type(b) is int and b:  # it sizes grids, and folding would cost more than the launch
-        return -(-a // b)
-    return _div_ceil(a, b)
-
-
-@foldable
-def _div_ceil(a: Any, b: Any) -> Any:
     a = coerce(a, common_type(a, b))
     return a // b + (a % b != 0)
 
 
-@foldable
+@folded_by(lambda a, b: a % b == 0 if b else a == 0)
 def is_multiple_of(a: Any, b: Any) -> Any:
     """Whether b divides a. Only 0 is a multiple of 0."""
     a = coerce(a, common_type(a, b))

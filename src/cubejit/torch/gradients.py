@@ -48,7 +48,7 @@ def _refuse_options(function: Callable[..., Any], options: dict[str, Any]) -> No
             _refuse(f"ops.{function.__name__} with {name}=")
 
 
-def _summed_to(shape: Sequence[int], dtype: torch.dtype, gradient: Any) -> Any:
+def _summed_to(gradient: Any, shape: Sequence[int], dtype: torch.dtype) -> Any:
     """The gradient of an array that was broadcast."""
     padded = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
     axes = tuple(k for k, n in enumerate(padded) if n == 1 and gradient.shape[k] != 1)
@@ -96,7 +96,7 @@ class _Matmul(Function):
             da = _product(g, b.mT if b.ndim > 1 else b[None], a_shape, a_turned, tf32)
         if a is not None:
             db = _product(a.mT if a.ndim > 1 else a[:, None], g, b_shape, b_turned, tf32)
-        return da, db, _summed_to(*ctx.bias, gradient) if ctx.bias else None, None, None
+        return da, db, _summed_to(gradient, *ctx.bias) if ctx.bias else None, None, None
 
 
 def _by_columns(x: Any) -> bool:
@@ -155,7 +155,7 @@ class _Conv(Function):
 
 
 def _by_channel(bias: Any, weight: Any, gradient: Any) -> Any:
-    return _summed_to((*bias.shape, *[1] * (weight.ndim - 2)), bias.dtype, gradient).flatten()
+    return _summed_to(gradient, (*bias.shape, *[1] * (weight.ndim - 2)), bias.dtype).flatten()
 
 
 def _conv_transpose(
@@ -235,7 +235,7 @@ class _Softmax(Function):
 
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
-        return ops.softmax_grad(g, *ctx.saved_tensors, ctx.axis), None
+        return ops.softmax_grad(g, ctx.saved_tensors[0], ctx.axis), None
 
 
 def _layer_norm(

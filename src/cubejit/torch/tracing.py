@@ -5,10 +5,12 @@ It gets one opaque call on tensors, numbers and strings. Later stages run that, 
 
 import itertools
 from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
 
 from cubejit.ir import DType, dtypes
 from cubejit.torch.trees import Form, flattened, rebuilt
@@ -29,7 +31,7 @@ def traced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         return _outside_the_graph(function, args, kwargs)
     for value in leaves:  # after a break in a loop, Dynamo runs the whole function as it is
         if not isinstance(value, (*_OF_GRAPHS, DType)):
-            comptime(_require_constant)
+            comptime(_fix_in_graph)
     ticket = _ticket(form)
     tensors = list(_call(ticket, [_for_graph(leaf) for leaf in leaves]))
     form, outline = _result(ticket)
@@ -45,31 +47,42 @@ def _for_graph(value: Any) -> Any:
         return value
     if isinstance(value, DType):
         return _named_type(value.name)
-    return _named(value, id(value))  # that guards the id; else Dynamo tells functions only by their code
+    return _named(value)
 
 
-def _require_constant(context: Any) -> None:
-    if not context.get_local("value").is_python_constant():
-        context.graph_break(
-            "cubejit's library got an argument that a graph cannot hold: a NumPy array, an object, or a "
-            "function that is made in the compiled code and captures what may change. Make it outside."
-        )
+def _fix_in_graph(context: Any) -> None:
+    """Ties the graph to the very object in its caller's `value`: Dynamo knows a function by its code."""
+    variable = context.get_local("value")
+    if variable.is_python_constant():
+        if source := variable._i_will_not_complain_if_bc_breaks_VariableTracker().source:
+            return install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+        if _captures_only_literals(variable.as_python_constant()):  # the compiled code made it
+            return None
+    context.graph_break(
+        "cubejit's library got an argument that a graph cannot hold: a NumPy array, an object, or a "
+        "function that is made in the compiled code and captures more than fixed numbers. Make it outside."
+    )
+    return None
+
+
+def _captures_only_literals(value: Any) -> bool:
+    if not isinstance(value, FunctionType):
+        return isinstance(value, type | BuiltinFunctionType)
+    defaults = *(value.__defaults__ or ()), *(value.__kwdefaults__ or {}).values()
+    captured = *defaults, *(cell.cell_contents for cell in value.__closure__ or ())
+    return all(isinstance(x, int | float | str | None) for x in captured)
 
 
 @torch.compiler.assume_constant_result
-def _named(value: object, identity: object) -> str:
+def _named(value: object) -> str:
     _constants[name := f"<constant {id(value)}>"] = value
     return name
 
 
 @torch.compiler.assume_constant_result
 def _named_type(name: str) -> str:
-    return str(
-        _named(
-            next(dtype for dtype in vars(dtypes).values() if isinstance(dtype, DType) and dtype.name == name),
-            None,
-        )
-    )
+    (dtype,) = (x for x in vars(dtypes).values() if isinstance(x, DType) and x.name == name)
+    return str(_named(dtype))
 
 
 @torch.compiler.assume_constant_result

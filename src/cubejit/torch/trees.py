@@ -1,25 +1,26 @@
 """Takes arguments and results apart, in Python that `torch.compile` can trace."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from cubejit import ops
-from cubejit.frontend.objects import STRUCT_MARK
+from cubejit.ops.quantization.tensor import Quantized
 
 # None for a leaf, or else a container's class by name, the names of its items if any, and their forms.
 Form: TypeAlias = "tuple[str, tuple[str, ...], tuple[Form, ...]] | None"
 
+_FIELDS = tuple(field.name for field in dataclasses.fields(Quantized))
+
 
 def flattened(tree: Any, leaves: list[Any]) -> Form:
-    """The form of tuples, lists, dicts and the library's structs, whose leaves are appended to `leaves`."""
+    """The form of tuples, lists, dicts and `Quantized`s, whose leaves are appended to `leaves`."""
     names: tuple[str, ...]
     if isinstance(tree, (tuple, list)):
         kind, names, items = "tuple", (), list(tree)
     elif isinstance(tree, dict):
         kind, names, items = "dict", tuple(tree), list(tree.values())
-    elif hasattr(type(tree), STRUCT_MARK) and type(tree).__module__.startswith("cubejit.ops."):
-        kind, names = type(tree).__name__, tuple(type(tree).__dataclass_fields__)
-        items = [getattr(tree, name) for name in names]
+    elif isinstance(tree, Quantized):
+        kind, names, items = "Quantized", _FIELDS, [getattr(tree, name) for name in _FIELDS]
     else:
         leaves.append(tree)
         return None
@@ -35,7 +36,7 @@ def rebuilt(form: Form, leaves: Iterator[Any]) -> Any:
         return tuple(items)
     if kind == "dict":
         return dict(zip(names, items, strict=True))
-    struct: Any = object.__new__(getattr(ops, kind))
+    struct = object.__new__(Quantized)
     for name, item in zip(names, items, strict=True):
         object.__setattr__(struct, name, item)
     return struct
