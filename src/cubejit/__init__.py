@@ -382,21 +382,11 @@ if TYPE_CHECKING:
     from cubejit.lang.layouts import Im2colLayout, PermutedLayout, SwizzledLayout, TiledLayout
     from cubejit.lang.matrices import mma, wgmma
     from cubejit.lang.matrices.fragments import Fragment
+    from cubejit.lang.positions import CUBE_DIM, CUBE_DIM_X, CUBE_DIM_Y, CUBE_DIM_Z, PLANE_DIM
     from cubejit.lang.views import View
     from cubejit.runtime.graphs import Graph
     from cubejit.runtime.profiling import Profile, profile
     from cubejit.runtime.streams import Stream
-
-    CUBE_DIM: int = 1
-    """The number of units in a cube. It is known at compile time."""
-    CUBE_DIM_X: int = 1
-    """The number of units in a cube, along x."""
-    CUBE_DIM_Y: int = 1
-    """The number of units in a cube, along y."""
-    CUBE_DIM_Z: int = 1
-    """The number of units in a cube, along z."""
-    PLANE_DIM: int = 1
-    """The number of lanes in a plane. It is known at compile time."""
 else:
 
     def __getattr__(name: str) -> object:

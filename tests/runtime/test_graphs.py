@@ -36,6 +36,19 @@ def doubled(x):
     return result
 
 
+class Lender:
+    """As JAX's arrays are: known only through DLPack."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack_device__(self):
+        return self.array.__dlpack_device__()
+
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
+
+
 def ramp(device):
     return device.array(np.arange(N, dtype=np.float32))
 
@@ -134,6 +147,7 @@ def test_a_graph_on_tensors(place):
     [
         (lambda x: x.numpy(), "have not run"),
         (lambda x: torch.zeros(3), "not PyTorch's aten::zeros"),
+        (lambda x: doubled(Lender(x)), "this kind of array"),
         (lambda x: cj.Graph().__enter__(), "inside another"),
         (lambda x: cj.device("sim").zeros(3), "one device"),
         (lambda x: copy.over(2)(np.ones(9, np.uint8)[1:].view(np.float32), x), "not aligned"),

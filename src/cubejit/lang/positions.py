@@ -166,6 +166,18 @@ PLANE_POS: Any = Position("PLANE_POS", lambda: UNIT_POS // _plane_dim())
 UNIT_POS_PLANE: Any = Position("UNIT_POS_PLANE", lambda: UNIT_POS % _plane_dim())
 """The unit's lane in its plane."""
 
+# These are only declared here: `cubejit` looks each up in SIZES when a kernel reads it.
+CUBE_DIM: int
+"""The number of units in a cube. It is known at compile time."""
+CUBE_DIM_X: int
+"""The number of units in a cube, along x."""
+CUBE_DIM_Y: int
+"""The number of units in a cube, along y."""
+CUBE_DIM_Z: int
+"""The number of units in a cube, along z."""
+PLANE_DIM: int
+"""The number of lanes in a plane. It is known at compile time."""
+
 SIZES: dict[str, Callable[[], int]] = {
     "CUBE_DIM": lambda: cubes("The size of a cube").units,
     "CUBE_DIM_X": lambda: _dim(0),

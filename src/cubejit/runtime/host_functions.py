@@ -209,6 +209,8 @@ class _Scope:
         return self._memory(made.ref.value, address), peek(address)
 
     def new_result(self, shape: tuple[int, ...], dtype: DType) -> Array:
+        if scope.recording.get() and not frameworks.allocates_itself(self._kind):
+            raise LaunchError("a graph cannot write this kind of array again; pass cj.from_dlpack(x)")
         made = self._new(shape, dtype, zeroed=False)
         int(made.address % WIDE_ACCESS)
         made.dtype = dtype  # NumPy and PyTorch hold some types, such as tf32, as others
