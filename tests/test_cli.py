@@ -1,4 +1,6 @@
 import dataclasses
+import os
+import re
 import subprocess
 import sys
 
@@ -66,3 +68,15 @@ def test_devices_says_what_a_missing_one_needs(monkeypatch):
     assert "pip install 'cubejit[cuda]'" in missing
     assert "sim:sm_90" in ready
     assert "132 processors, 227 KiB" in ready
+
+
+def test_devices_lists_memory_and_the_limits_of_webgpu(webgpu):
+    printed, limits = cubejit("devices").stdout, webgpu.gpu.limits
+    assert f"{os.sysconf('SC_PHYS_PAGES') * os.sysconf('SC_PAGE_SIZE') / 2**30:.4g} GiB of memory" in printed
+    assert f"at most {limits['max-storage-buffers-per-shader-stage']:,} bindings per kernel" in printed
+    most = {
+        what: int(count.replace(",", "")) for count, what in re.findall(r"(\S+) bytes per (\w+)", printed)
+    }
+    assert most["binding"] <= limits["max-storage-buffer-binding-size"]
+    with pytest.raises(MemoryError, match=f"at most {most['buffer']:,} bytes"):
+        webgpu.empty(most["buffer"] + 1, cj.u8)

@@ -254,3 +254,13 @@ def test_progress_shows_during_one_long_stage(monkeypatch):
     monkeypatch.setattr(tuning, "_QUIET_SECONDS", 0.05)
     monkeypatch.setattr("sys.stderr", terminal)
     assert cj.autotune([1, 2])(lambda config: shown.wait(10) or 1 / 0)()
+
+
+def test_compiling_ahead_leaves_only_the_timing_for_later(timed, monkeypatch):
+    total, (x, out) = summer([4096, 32, 64, 96]), ones()
+    with tuning.compiling_ahead():
+        assert [total(x, out) for _ in range(3)] == [32] * 3
+    assert (timed, out[0]) == ([], 600)
+    monkeypatch.setattr(cj.device("cpu"), "load", None)
+    assert (total(x, out), out[0]) == (64, 800)
+    assert {*timed} == {32, 64, 96}

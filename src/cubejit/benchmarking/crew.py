@@ -6,6 +6,7 @@ import signal
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from queue import SimpleQueue
 from typing import Any, Self
@@ -59,19 +60,20 @@ class _Worker:
 def _serve(pipe: Connection, device: str, peers: Sequence[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends it
     bench = None
-    while True:
-        try:
+    with suppress(EOFError, ConnectionError):  # the parent has ended
+        while True:
             method, args = pipe.recv()
-        except EOFError:
-            return
-        try:
-            bench = bench or Bench(device, peers)
-            answer, is_lost = method(bench, *args), False
-        except Exception as error:
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            text = f"{error!r} at {place.filename}:{place.lineno}"
-            answer, is_lost = Failure(str(error) if isinstance(error, cj.Error) else text), _is_lost(device)
-        pipe.send((answer, is_lost))
+            try:
+                bench = bench or Bench(device, peers)
+                answer, is_lost = method(bench, *args), False
+            except Exception as error:
+                answer, is_lost = Failure(_explained(error)), _is_lost(device)
+            pipe.send((answer, is_lost))
+
+
+def _explained(error: Exception) -> str:
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return str(error) if isinstance(error, cj.Error) else f"{error!r} at {place.filename}:{place.lineno}"
 
 
 def _is_lost(device: str) -> bool:

@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import cubejit as cj
 from cubejit.device.store import replacing
@@ -59,20 +59,24 @@ class Run:
         try:
             saved = json.loads(path.read_bytes())
             if saved["format"] != FORMAT:
-                raise cj.Error(f"{path} has format {saved['format']}, but this cubejit reads format {FORMAT}")
-            results = [
-                Result(**row | {"duels": {peer: _duel(*times) for peer, times in row["duels"].items()}})
-                for row in saved["results"]
-            ]
-            return cls(str(saved["hardware"]), dict(saved["versions"]), results)
+                raise cj.Error(
+                    f"{path} has format {saved['format']!r}, but this cubejit reads format {FORMAT}"
+                )
+            return cls(str(saved["hardware"]), dict(saved["versions"]), [*map(_loaded, saved["results"])])
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise cj.Error(f"{path} is not a file from `cubejit bench --json`: {error!r}") from error
 
 
-def _duel(ours: float, theirs: float) -> Duel:
-    if not 0 < ours * theirs < float("inf") or ours < 0:
-        raise ValueError(f"the times are {ours} and {theirs}")
-    return Duel(ours, theirs)
+def _loaded(row: dict[str, Any]) -> Result:
+    duels = {peer: Duel(*map(_seconds, times)) for peer, times in row["duels"].items()}
+    names = str(row["table"]), str(row["family"]), str(row["label"])
+    return Result(*names, duels, row["floor"] and _seconds(row["floor"]), row["error"] and str(row["error"]))
+
+
+def _seconds(number: float) -> float:
+    if not 1e-15 < number < 1e15:
+        raise ValueError(f"{number} is no time")
+    return number
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:

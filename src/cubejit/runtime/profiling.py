@@ -56,11 +56,11 @@ def profile() -> Iterator[Profile]:
     The block's end waits for them. Compiling and a tuner's trials are left out.
     """
     opened = Profile()
-    stopwatch.attach(opened)
+    stopwatch.attach(opened._add)
     try:
         yield opened
     finally:
-        stopwatch.detach(opened)
+        stopwatch.detach(opened._add)
     opened.launches()
 
 
@@ -74,7 +74,7 @@ class Profile:
         self._launches: list[TimedLaunch] = []
         self._lock = forks.new_lock()
 
-    def add(self, variant: Variant, stream: int, span: Span) -> None:
+    def _add(self, variant: Variant, stream: int, span: Span) -> None:
         device = variant.device
         with self._lock:
             if device not in self._origins:

@@ -9,7 +9,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from cubejit.device import forks
 from cubejit.device.events import Span
@@ -22,11 +22,7 @@ if TYPE_CHECKING:
 
 _TAPES_KEPT = 64  # for each variant
 
-
-class Listener(Protocol):
-    def add(self, variant: Variant, stream: int, span: Span) -> None:
-        """Is told of a launch once it is queued."""
-
+Listener = Callable[["Variant", int, Span], None]  # is told of a launch, and its stream, once it is queued
 
 is_paused: ContextVar[bool] = ContextVar("is_paused", default=False)
 _listeners: list[Listener] = []
@@ -78,7 +74,7 @@ class Stopwatch:
             span = self._replay(variant, numbers)
         span = span or device.span(in_python(), stream)
         for listener in tuple(_listeners):
-            listener.add(variant, stream, span)
+            listener(variant, stream, span)
 
     def _replay(self, variant: Variant, numbers: tuple[int, ...]) -> Span | None:
         run, results = self._replays.run, []
