@@ -18,7 +18,7 @@ class Inputs:
 
     def __init__(self, torch: Any = None, place: str = "cpu") -> None:
         self._torch = torch
-        self._rng = torch.Generator(place).manual_seed(0) if torch else np.random.default_rng(0)
+        self._rng: Any = torch.Generator(place).manual_seed(0) if torch else np.random.default_rng(0)
 
     def normal(self, shape: Sequence[int], dtype: cj.DType, order: Sequence[int] = ()) -> Any:
         order = order or range(len(shape))

@@ -127,13 +127,13 @@ class Profile:
     def __str__(self) -> str:
         kernels = self.kernels()
         total = sum(kernel.seconds for kernel in kernels) or 1
-        rows = [("Share", "Total us", "Launches", "Mean us", "Least us", "Most us", "Device", "Kernel")]
+        rows = [["Share", "Total us", "Launches", "Mean us", "Least us", "Most us", "Device", "Kernel"]]
         for each in kernels:
             times = each.seconds, each.seconds / each.launches, each.least, each.most
             whole, *figures = (f"{seconds * 1e6:,.1f}" for seconds in times)
             name = f"{each.name} ({Path(each.line.file).name}:{each.line.number})"
             share = f"{each.seconds / total:.1%}"
-            rows.append((share, whole, f"{each.launches:,}", *figures, each.device, name))
+            rows.append([share, whole, f"{each.launches:,}", *figures, each.device, name])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
 

@@ -76,7 +76,7 @@ def family(name: str) -> Family:
 
 def random_size(rng: Random, least: int, most: int, multiple: int = 1) -> int:
     """Each doubling is as likely as the next."""
-    return cj.div_ceil(int(least * (most / least) ** rng.random()), multiple) * multiple
+    return math.ceil(int(least * (most / least) ** rng.random()) / multiple) * multiple
 
 
 def random_shape(rng: Random, room: Room, rank: int) -> tuple[int, ...]:
