@@ -145,6 +145,15 @@ def test_the_table_and_the_trace(tmp_path):
     assert first["dur"] == pytest.approx(profile.launches()[0].seconds * 1e6, abs=1e-3)
 
 
+def test_launches_that_overlap_get_separate_tracks():
+    site = profiling.Site("bump", None, "cpu")
+    launches = [profiling.TimedLaunch(site, 0, start, 3) for start in (2, 0, 3, 5, 6)]
+    assert [[launch.start for launch in track] for track in profiling._tracks(launches)] == [
+        [0, 3, 6],
+        [2, 5],
+    ]
+
+
 @pytest.mark.gpu
 def test_streams_have_their_own_tracks_and_a_captured_launch_is_not_timed():
     torch = pytest.importorskip("torch")

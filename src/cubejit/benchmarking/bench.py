@@ -51,7 +51,9 @@ class Bench:
         if self._torch:
             found["PyTorch"] = str(self._torch.__version__)
         if self._place != "cpu":
-            found["cuDNN"] = str(self._torch.backends.cudnn.version())
+            found["MIOpen" if self._torch.version.hip else "cuDNN"] = str(
+                self._torch.backends.cudnn.version()
+            )
         return found
 
     def bandwidth(self) -> float:

@@ -10,7 +10,8 @@ from cubejit.benchmarking.tables import setting
 
 # In pixels.
 _WIDTH, _MARGIN, _LINE, _BAR = 860, 16, 16, 10
-_LEFT, _RIGHT, _TOP = 440, 800, 96  # of the bars' area
+_LEFT, _RIGHT, _TOP = 450, 810, 96  # of the bars' area
+_LABELS = 400  # where they end
 
 # It has a background of its own, since an image follows the system's colours and not its page's.
 _STYLE = """
@@ -31,11 +32,11 @@ def draw(run: Run) -> str:
         raise cj.Error("there is no chart, since no row of the first table was timed")
     axis, peers = _Axis(min(leads), max(leads)), peers_of(results)
     rival = peers[0] if len(peers) == 1 else f"the {BEST} of {' and '.join(peers)}"
-    title = f"cubejit's speed over {rival}"
+    title = f"cubejit's speed over {rival.replace('PyTorch', 'eager PyTorch')}"
     body, y = [], _TOP
     for family, rows in grouped(results, lambda result: result.family).items():
         y += _LINE + _LINE // 2
-        body.append(_text(_LEFT - 40, y, f"{family}: {summary(rows)}", "ink bold", "end"))
+        body.append(_text(_LABELS, y, f"{family}: {summary(rows)}", "ink bold", "end"))
         for result in rows:
             y += _LINE
             body += _row(result, axis, y)
@@ -73,7 +74,7 @@ class _Axis:
 
 
 def _row(result: Result, axis: _Axis, y: int) -> Iterator[str]:
-    yield _text(_LEFT - 40, y, result.label, "ink", "end")
+    yield _text(_LABELS, y, result.label, "ink", "end")
     if not (duel := result.duel()):
         yield _text(axis.x(1) + 4, y, "failed" if result.error else "no peer", "loss")
         return

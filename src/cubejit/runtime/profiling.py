@@ -104,24 +104,21 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the launches as JSON that ui.perfetto.dev opens, with a track for each device and stream."""
-        launches = self.launches()
-        places = dict.fromkeys((launch.site.device, launch.stream) for launch in launches)
-        tracks = {place: number for number, place in enumerate(places, 1)}
-        events: list[dict[str, object]] = [
-            {"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": f"{device} stream {stream:#x}"}}
-            for (device, stream), tid in tracks.items()
-        ]
-        events += (
-            {
-                "ph": "X",
-                "name": launch.site.name,
-                "tid": tracks[launch.site.device, launch.stream],
-                "ts": round(launch.start * 1e6, 3),
-                "dur": round(launch.seconds * 1e6, 3),
-                "args": {"file": launch.site.line.file, "line": launch.site.line.number},
-            }
-            for launch in launches
-        )
+        events: list[dict[str, object]] = []
+        for tid, track in enumerate(_tracks(self.launches()), 1):
+            name = f"{track[0].site.device} stream {track[0].stream:#x}"
+            events.append({"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": name}})
+            events += (
+                {
+                    "ph": "X",
+                    "name": launch.site.name,
+                    "tid": tid,
+                    "ts": round(launch.start * 1e6, 3),
+                    "dur": round(launch.seconds * 1e6, 3),
+                    "args": {"file": launch.site.line.file, "line": launch.site.line.number},
+                }
+                for launch in track
+            )
         Path(path).write_text(json.dumps({"traceEvents": [event | {"pid": os.getpid()} for event in events]}))
 
     def __str__(self) -> str:
@@ -144,3 +141,15 @@ class Profile:
             start = offset + span.start.seconds_since(origin)
             self._launches.append(TimedLaunch(site, stream, start, span.seconds()))
             self._pending.popleft()
+
+
+def _tracks(launches: list[TimedLaunch]) -> list[list[TimedLaunch]]:
+    """One for each stream, and more where threads' launches overlap, which a track cannot show."""
+    streams: dict[tuple[str, int], list[list[TimedLaunch]]] = {}
+    for launch in sorted(launches, key=lambda launch: launch.start):
+        tracks = streams.setdefault((launch.site.device, launch.stream), [])
+        if free := next((each for each in tracks if each[-1].start + each[-1].seconds <= launch.start), None):
+            free.append(launch)
+        else:
+            tracks.append([launch])
+    return [track for tracks in streams.values() for track in tracks]
