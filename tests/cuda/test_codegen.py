@@ -315,14 +315,19 @@ def test_products_that_cannot_overlap_are_warned_of():
         source_of(hasty[1, 128], out, 2, True)
 
 
-def test_a_streamed_array_is_read_with_the_cache_hint(device):
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_streamed_array_is_read_with_the_cache_hint(device, waits):
     @cj.kernel
     def double(x, out):
         cj.streamed(x)
+        if waits:
+            cj.wait_for_previous()
         out[cj.UNIT_POS] = 2 * x[cj.UNIT_POS]
 
     x, out = np.arange(128, dtype=np.float32), np.zeros(128, np.float32)
     arguments = cj.vectorized(x, 4), cj.vectorized(out, 4)
     double[1, 32](*arguments)
     np.testing.assert_array_equal(out, 2 * x)
-    assert "ld.global.cs" in double[1, 32].compile(*arguments, target="cuda:sm_90").source
+    source = double[1, 32].compile(*arguments, target="cuda:sm_90").source
+    assert "ld.global.cs" in source
+    assert (".nc" in source) != waits

@@ -43,7 +43,7 @@ class Memory:
                 packet = _packet(result.dtype, len(lanes))
                 template = "*(const {0}*)&{1}"
                 if self._streams(op.attr.buffer) and len(lanes) * result.dtype.size >= _WIDEST_ACCESS // 2:
-                    template = out.dialect.template("streamed_load") or template
+                    template = out.dialect.template("ordered_" * self._ordered + "streamed_load") or template
                 loaded = out.variable(packet, template.format(packet, place))
                 out.assign(lanes, _unpack(loaded, result.dtype, len(lanes)))
 
@@ -90,7 +90,7 @@ class Memory:
         )
 
     def _streams(self, buffer: Buffer) -> bool:
-        return buffer.streamed and not (buffer in self._written or buffer.overlaps or self._ordered)
+        return buffer.streamed and not (buffer in self._written or buffer.overlaps)
 
     def _name(self, buffer: Buffer) -> str:
         return self._names.setdefault(buffer, f"{buffer.space}_{len(self._names)}")

@@ -34,19 +34,23 @@ def _horner(coefficients: tuple[float, ...], x: str) -> str:
     return reduce(lambda total, number: f"fmaf({total}, {x}, {number})", rest, first)
 
 
-def _stream(load: str) -> str:
-    return f"""\
-template <class P> __device__ __forceinline__ P stream(const void* address) {{
+def _streams(prefetch: str) -> dict[str, str]:
+    """Loads that the cache evicts first. The second keeps its place among waits and fences."""
+    return {
+        name: f"""\
+template <class P> __device__ __forceinline__ P {name}(const void* address) {{
   u32 w[4];
   if (sizeof(P) == 8)
-    asm("{load}.v2.u32 {{%0, %1}}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
+    {load}{prefetch}.v2.u32 {{%0, %1}}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(address));
   else
-    asm("{load}.v4.u32 {{%0, %1, %2, %3}}, [%4];"
+    {load}{prefetch}.v4.u32 {{%0, %1, %2, %3}}, [%4];"
         : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(address));
   P packet;
   memcpy(&packet, w, sizeof packet);
   return packet;
 }}"""
+        for name, load in (("stream", 'asm("ld.global.cs.nc'), ("in_order", 'asm volatile("ld.global.cs'))
+    }
 
 
 _HELPERS = dict(
@@ -81,7 +85,7 @@ __device__ __forceinline__ f32 short_erf(f32 x) {{
   f32 far = with_sign(1 - normal_exp2({_horner(_ERF_FAR, "size")}), x);
   return size < 1 ? near : far;
 }}""",
-    stream=_stream("ld.global.cs.nc"),
+    **_streams(""),
     plane_product="""\
 __device__ __forceinline__ u32 plane_product(u32 mask, u32 x) {
   u32 product = 1;
@@ -123,6 +127,7 @@ _TEMPLATES = {
     "copysign.f32": "with_sign({0}, {1})",  # copysignf takes four instructions
     "erf.f32": "short_erf({0})",
     "streamed_load": "stream<{0}>(&{1})",
+    "ordered_streamed_load": "in_order<{0}>(&{1})",
     "sync_plane": "__syncwarp({0})",
     "ballot": "__ballot_sync({0}, {1})",
     "shuffle.index": "__shfl_sync({0}, {1}, {2})",
@@ -140,7 +145,7 @@ _FAST_TEMPLATES = {f"{name}.f32": f"__{name}f({{0}})" for name in ("sin", "cos",
 # The paired form runs on a faster unit than the single one.
 _HELPERS_SINCE_AMPERE = dict(
     [_instruction("f32_to_bf16", "cvt.rn.bf16x2.f32 %0, 0f00000000, %1", "u32", "f32")],
-    stream=_stream("ld.global.cs.nc.L2::128B"),  # a stream will need the rest of the line too
+    **_streams(".L2::128B"),  # a stream will need the rest of the line too
 )
 _TEMPLATES_SINCE_AMPERE = {
     **{f"pair.{half}": f"{half}_pair({{0}}, {{1}})" for half in _HALVES},
