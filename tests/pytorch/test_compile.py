@@ -116,6 +116,17 @@ def test_a_function_that_an_inner_one_captures_does_not_go_stale(compiled):
     assert [ours(torch.ones(1), times(factor)).item() for factor in (2, 3)] == [3, 4]
 
 
+def test_a_result_whose_type_has_changed_is_refused(compiled):
+    def converted(x):
+        return dtype(x)
+
+    ours, dtype = compiled(lambda x: ops.map(converted, x)), cj.f32
+    assert ours(torch.ones(1)).item() == 1
+    dtype = cj.i32
+    with pytest.raises(cj.LaunchError, match="when the graph was compiled"):
+        ours(torch.ones(1))
+
+
 @pytest.mark.parametrize(
     ("call", "reason"),
     [(lambda x: ops.matmul(x, x), "differ in the summed axis"), (lambda x: ops.max(x), "ops.max has none")],

@@ -56,12 +56,12 @@ def test_a_transposed_weights_gradient_needs_no_copy(place):
 def test_narrow_operands_with_a_wide_bias_and_result(place):
     a, b = leaves((40, 8), (8, 8), dtype=torch.float16)
     (bias,) = leaves((8,), dtype=torch.float32)
-    ops.matmul(a, b, bias=bias).backward(torch.full((40, 8), 2000, dtype=torch.float16))
+    ops.matmul(a.detach(), b.detach(), bias=bias).backward(torch.full((40, 8), 2000, dtype=torch.float16))
     assert bias.grad.tolist() == [80_000] * 8  # past the greatest f16
     assert_same_gradients(
         lambda a, b: ops.matmul(a, b, out_dtype=cj.f32),
         lambda a, b: a.float() @ b.float(),
-        [a, b],
+        [a, b.detach()],
         rtol=0,
         atol=0.03,
     )
@@ -76,6 +76,7 @@ def test_narrow_operands_with_a_wide_bias_and_result(place):
     ],
     ids=str,
 )
+@pytest.mark.filterwarnings("ignore:Using padding")
 def test_conv(place, shapes, options):
     theirs = getattr(functional, f"conv{len(shapes[1]) - 2}d")
     assert_same_gradients(

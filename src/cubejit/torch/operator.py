@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from cubejit.device.array import Array
+from cubejit.errors import LaunchError
 from cubejit.torch import shapes
 from cubejit.torch.rehearsal import hollow, rehearsed
 from cubejit.torch.trees import Form, flattened, leaves_of, rebuilt
@@ -120,7 +121,12 @@ def _run(key: str, tensors: list[Any], ints: list[int], layouts: list[int]) -> l
 
     args, kwargs = rebuilt(known.form, map(supplied, known.leaves))
     made = [x for x in leaves_of(known.function(*args, **kwargs)) if isinstance(x, torch.Tensor)]
-    for place, (_, shape, strides) in enumerate(_layouts(known, layouts)):
+    for place, (dtype, shape, strides) in enumerate(_layouts(known, layouts)):
+        if made[place].dtype is not dtype or list(made[place].shape) != shape:
+            raise LaunchError(
+                f"ops.{known.function.__name__} gives {made[place].dtype} of {list(made[place].shape)}, but "
+                f"gave {dtype} of {shape} when the graph was compiled; call torch.compiler.reset()"
+            )
         made[place] = _laid_out(made[place], shape, strides, tensors)
     return made
 
