@@ -53,16 +53,16 @@ def _for_graph(value: Any) -> Any:
 def _fix_in_graph(context: Any) -> None:
     """Ties the graph to the very object in its caller's `value`: Dynamo knows a function by its code."""
     variable = context.get_local("value")
-    if variable.is_python_constant():
-        if source := variable._i_will_not_complain_if_bc_breaks_VariableTracker().source:
-            return install_guard(source.make_guard(GuardBuilder.ID_MATCH))
-        if _captures_only_literals(variable.as_python_constant()):  # the compiled code made it
-            return None
-    context.graph_break(
-        "cubejit's library got an argument that a graph cannot hold: a NumPy array, an object, or a "
-        "function that is made in the compiled code and captures more than fixed numbers. Make it outside."
-    )
-    return None
+    source = variable._i_will_not_complain_if_bc_breaks_VariableTracker().source  # none, if the code made it
+    if not (
+        variable.is_python_constant() and (source or _captures_only_literals(variable.as_python_constant()))
+    ):
+        context.graph_break(
+            "cubejit's library got an argument that a graph cannot hold: a NumPy array, an object, or a "
+            "function that is made in the compiled code and captures more than numbers. Make it outside."
+        )
+    if source:
+        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
 
 
 def _captures_only_literals(value: Any) -> bool:
