@@ -116,9 +116,10 @@ def test_tiles_without_races(way, sizes, options):
         (Hopper(Tiling(2, 64)), (5, 260, 200, 24), {"causal": True, "mask": holes(260, 200)}),
         (Hopper(Tiling(3, 64, q_stages=2)), (2, 200, 150, 64), {"mask": bias((2, 200, 150), np.float32)}),
         (Hopper(Tiling(1, 64), splits=3), (2, 5, 330, 80), {"mask": bias((1, 330), np.float16), "scale": 0}),
+        (Hopper(Tiling(2, 32)), (2, 140, 75, 16), {"mask": holes(2, 1, 75)}),
         (None, (1, 70, 70, 256), {"causal": True}),
     ],
-    ids=["plain", "causal", "bias", "split", "wide"],
+    ids=["plain", "causal", "bias", "split", "padding", "wide"],
 )
 @pytest.mark.usefixtures("two_processors")
 def test_hopper(hopper, way, sizes, options):

@@ -1,63 +1,109 @@
-"""Attention on Hopper: the copy engine feeds wgmma."""
+"""Attention on Hopper: choosing the tiles for its kernel, and launching it."""
 
+import itertools
+import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import cubejit as cj
-from cubejit.ops.attending.hopper_kernel import HEIGHT, Tiling, attend
+from cubejit.ops.attending.hopper_kernel import HEIGHT, REGISTERS, Tiling, attend, mask_tile
 from cubejit.ops.attending.jobs import job_for
 from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, splits_to_fill
 from cubejit.ops.parts import packing
 from cubejit.ops.parts.warpgroups import GROUP
 from cubejit.ops.parts.writers import route_for, staging_bytes
+from cubejit.ops.products.registers import with_registers
 
-_KERNELS = {cluster: cj.kernel(attend, checked=False, cluster=cluster) for cluster in (1, 2)}
+_OVERHEAD_BYTES = 3072  # the barriers, the alignment of what follows them, and the driver's share
+_SPARE_REGISTERS = 32  # of a unit, beside its fragments
+_LEAST_PART = 256  # of the keys
 
 
 @dataclass(frozen=True)
 class Hopper:
     tiling: Tiling
     splits: int = 1
-    each: int = 1
 
     def run(self, problem: Problem) -> None:
         tiling = self.tiling
         tile = tiling.groups * HEIGHT, tiling.keys
-        schedule = Schedule.of(
-            problem, tile, self.splits, problem.target.processors * self.each, True, tiling.cluster
-        )
+        schedule = Schedule.of(problem, tile, self.splits, _resident(problem, tiling), stays=True)
         with packing.Copies() as copies:
             q, k, v = (copies.packed(packing.unbroadcast(x)) for x in (problem.q, problem.k, problem.v))
-            mask = None if problem.mask is None else _packed_mask(problem.mask, copies)
-        kernel = _KERNELS[tiling.cluster][int(schedule.takers) * tiling.cluster, GROUP * (tiling.groups + 1)]
+            mask: Any = None if problem.mask is None else copies.packed(_distinct(problem.mask))
+        if mask is not None and mask.shape[-2] == 1:
+            mask = cj.static(mask, mask.ndim - 2)
+        kernel = with_registers(attend, REGISTERS[tiling.groups][0])
         with job_for(problem, schedule) as job:
-            kernel(replace(job, q=q, k=k, v=v, mask=mask), problem.padded_sizes, route_for(job.out), tiling)
+            kernel[int(schedule.takers), GROUP * (tiling.groups + 1)](
+                replace(job, q=q, k=k, v=v, mask=mask), problem.padded_sizes, route_for(job.out), tiling
+            )
+
+    def nanoseconds(self, problem: Problem) -> float:
+        """An estimate from an H100's timings, of the busiest processor."""
+        tiling, width, processors = self.tiling, sum(problem.padded_sizes), problem.target.processors
+        height, each = tiling.groups * HEIGHT, _resident(problem, tiling) // processors
+        tasks = problem.batches * cj.div_ceil(problem.queries, height) * self.splits
+        longest = cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7  # in steps, with the writing
+        mean = longest
+        if problem.causal:
+            mean -= max(0, problem.keys - height) / tiling.keys * problem.keys / problem.queries / 2
+        # A warpgroup's step, when others fill its gaps and when none do.
+        shared = (tiling.keys + 24) * max(2.3 + width / 165, width / 60) * (1.25 if tiling.groups == 1 else 1)
+        alone = (tiling.keys + 24) * (6.2 + width / 100)
+        busiest = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
+        steps = max(longest, busiest * mean)
+        return max(steps * tiling.groups * shared, max(longest, steps / each) * alone) + 2500 * (
+            self.splits > 1
+        )
 
 
 def plan(problem: Problem) -> Hopper | None:
-    target, mask = problem.target, problem.mask
-    if not (target.has("wgmma") and problem.q.dtype.size == 2 and problem.out.ndim <= 5):
+    mask = problem.mask
+    if not (problem.target.has("wgmma") and problem.q.dtype.size == 2 and problem.out.ndim <= 5):
         return None
+    if max(problem.queries, problem.keys) <= HEIGHT // 2:  # its tiles would be mostly empty
+        return None
+    if mask is not None and mask.steps[-1] == 0 and problem.keys > 1:  # its copy would not be linear
+        return None
+    tilings = filter(None, itertools.starmap(_tiling, itertools.product([problem], (1, 2, 3), (128, 64, 32))))
+    ways = [
+        Hopper(each, splits_to_fill(problem, each.groups * HEIGHT, _resident(problem, each), _LEAST_PART))
+        for each in tilings
+    ]
+    return min(ways, key=lambda way: way.nanoseconds(problem))
+
+
+def _tiling(problem: Problem, groups: int, keys: int) -> Tiling | None:
+    """If there is room, a task's queries move to registers or have two stages, so the next can arrive."""
     size, value_size = problem.padded_sizes
-    groups = 1 if problem.queries <= HEIGHT else 2
-    for g, keys in ((groups, 128), (groups, 64), (1, 64), (1, 32)):
-        tiling = Tiling(g, keys, q_in_registers=size + value_size <= 256, peel=True)
-        if shared_bytes(problem, tiling) <= target.shared_bytes and keys + value_size <= 320:
-            return Hopper(tiling, splits_to_fill(problem, g * HEIGHT, target.processors, 256))
-    return None
+    spare = REGISTERS[groups][2] - _SPARE_REGISTERS - (2 * value_size + 3 * keys) // 4
+    if spare < (0 if problem.mask is None else keys // 8):
+        return None
+    tilings = [Tiling(groups, keys, q_in_registers=True)] * (spare >= size // 4 + 8)
+    tilings += [Tiling(groups, keys, q_stages=2), Tiling(groups, keys)]
+    return next(
+        (each for each in tilings if _shared_bytes(problem, each) <= problem.target.shared_bytes), None
+    )
 
 
-def shared_bytes(problem: Problem, tiling: Tiling) -> int:
+def _shared_bytes(problem: Problem, tiling: Tiling) -> int:
     size, value_size = problem.padded_sizes
-    elements = tiling.q_stages * tiling.groups * HEIGHT * size + tiling.stages * tiling.keys * (
-        size + value_size
-    )
-    masks = (
-        0 if problem.mask is None else max(2, tiling.groups) * HEIGHT * tiling.keys * problem.mask.dtype.size
-    )
-    return 2 * elements + masks + staging_bytes(4 * tiling.groups) + 3072
+    queries = tiling.q_stages * tiling.groups * HEIGHT * size
+    operands = (queries + tiling.stages * tiling.keys * (size + value_size)) * problem.q.dtype.size
+    if problem.mask is not None:
+        tile = mask_tile(_distinct(problem.mask), tiling)
+        operands += tiling.mask_stages * math.prod(tile) * problem.mask.dtype.size
+    return operands + staging_bytes(4 * tiling.groups) + _OVERHEAD_BYTES
 
 
-def _packed_mask(mask: cj.Array, copies: packing.Copies) -> cj.Array:
-    mask = packing.unbroadcast(mask)
-    return copies.packed(mask if mask.steps[-2] else mask[..., :1, :]).broadcast_to(mask.shape)
+def _resident(problem: Problem, tiling: Tiling) -> int:
+    """The cubes that run at once."""
+    two_fit = tiling.groups == 1 and 2 * _shared_bytes(problem, tiling) <= problem.target.shared_bytes
+    return problem.target.processors * (1 + two_fit)
+
+
+def _distinct(mask: cj.Array) -> cj.Array:
+    """With one row, if all queries share it."""
+    return packing.unbroadcast(mask if mask.steps[-2] else mask[..., :1, :])

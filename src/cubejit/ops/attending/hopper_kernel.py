@@ -7,12 +7,12 @@ warpgroups start their products in turn, so that the softmax of one hides behind
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import cubejit as cj
 from cubejit.ops.attending.jobs import Job
 from cubejit.ops.attending.schedule import Schedule, Task
-from cubejit.ops.attending.softmax import Rows, keys_seen
+from cubejit.ops.attending.softmax import Rows
 from cubejit.ops.parts import Pipeline, TileWriter, TmaLoader
 from cubejit.ops.parts.loaders import ROW_BYTES
 from cubejit.ops.parts.warpgroups import GROUP
@@ -20,7 +20,9 @@ from cubejit.ops.parts.writers import ROWS, Route
 
 HEIGHT = 64  # queries of a warpgroup
 _PLANES = HEIGHT // ROWS
-_REGISTERS = {2: (24, 240), 3: (32, 160)}  # of the producers and the others, by the number of the others
+# By the number of warpgroups with queries: the registers of a unit at the start, and then those of a producer
+# and of a consumer. Two cubes of one such warpgroup fit in a processor.
+REGISTERS = {1: (128, 24, 232), 2: (168, 24, 240), 3: (128, 32, 160)}
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,17 @@ class Tiling:
     stages: int = 2  # of keys, and of values
     q_stages: int = 1
     q_in_registers: bool = False
-    cluster: int = 1
-    turns: int = 2
-    peel: bool = False
-    late: bool = False
+
+    @property
+    def mask_stages(self) -> int:
+        """Each belongs to one warpgroup."""
+        return max(2, self.groups)
+
+
+def mask_tile(mask: Any, tiling: Tiling) -> tuple[int, int]:
+    """What a warpgroup gets for a block. A mask's only row, which is then static, serves all queries."""
+    is_one_row = cj.is_const(mask.shape[-2]) and mask.shape[-2] == 1
+    return (1, max(tiling.keys, ROW_BYTES // mask.dtype.size)) if is_one_row else (HEIGHT, tiling.keys)
 
 
 @cj.struct(init=False)
@@ -43,13 +52,11 @@ class _Stream:
     loader: TmaLoader
     pipeline: Pipeline
 
-    def __init__(
-        self, x: Any, tile: tuple[int, int], stages: int, readers: int, shared: bool = False
-    ) -> None:
+    def __init__(self, x: Any, tile: tuple[int, int], stages: int, readers: int) -> None:
         (rows, columns), size = tile, x.dtype.size
         row_bytes = math.gcd(columns * size, ROW_BYTES)
         self.loader = TmaLoader(
-            x, columns, stages, k_major=False, shared=shared, depth_bytes=rows * size, row_bytes=row_bytes
+            x, columns, stages, k_major=False, depth_bytes=rows * size, row_bytes=row_bytes
         )
         if cj.UNIT_POS == 0:
             cj.tma.prefetch(self.loader.map)
@@ -69,170 +76,180 @@ class _Stream:
             elements += piece.elements()
         return elements
 
+    def read_row(self, stage: Any, like: cj.Fragment) -> list[Any]:
+        """The same, if the tile is one row that stands for all."""
+        pairs = cj.vectorized(self.loader.boxes[stage, :, 0], 2)
+        places = [divmod(like.offset(e)[1] // 2, pairs.shape[1]) for e in range(0, len(like), 2)]
+        return [x for box, place in places for x in pairs[box, place + like.coords(0)[1] // 2]]
+
+
+class _Streams(NamedTuple):
+    queries: _Stream
+    keys: _Stream
+    values: _Stream
+    masks: _Stream | None
+
 
 def attend(
-    job: Job,
-    sizes: cj.Const[tuple[int, int]],
-    route: cj.Const[Route],
-    tiling: cj.Const[Tiling],
+    job: Job, sizes: cj.Const[tuple[int, int]], route: cj.Const[Route], tiling: cj.Const[Tiling]
 ) -> None:
     """`sizes` are those of a key and of a value, padded. A batch axis of size 1 is broadcast."""
     groups, planes = tiling.groups, tiling.groups * _PLANES
-    queries = _Stream(job.q, (groups * HEIGHT, sizes[0]), tiling.q_stages, planes)
-    keys = _Stream(job.k, (tiling.keys, sizes[0]), tiling.stages, planes, shared=True)
-    values = _Stream(job.v, (tiling.keys, sizes[1]), tiling.stages, planes, shared=True)
-    masks = None if job.mask is None else _Stream(job.mask, (HEIGHT, tiling.keys), max(2, groups), _PLANES)
+    streams = _Streams(
+        _Stream(job.q, (groups * HEIGHT, sizes[0]), tiling.q_stages, planes),
+        _Stream(job.k, (tiling.keys, sizes[0]), tiling.stages, planes),
+        _Stream(job.v, (tiling.keys, sizes[1]), tiling.stages, planes),
+        None
+        if job.mask is None
+        else _Stream(job.mask, mask_tile(job.mask, tiling), tiling.mask_stages, _PLANES),
+    )
     writer = TileWriter(job.out, sizes[1], planes, route)
-    idle = cj.Barrier(1) if tiling.late else None
     cj.allow_next()
     cj.wait_for_previous()
-    if cj.UNIT_POS // GROUP == groups:
-        if groups > 1:
-            cj.set_max_registers(_REGISTERS[groups][0])
+    if groups == cj.UNIT_POS // GROUP:
+        cj.set_max_registers(REGISTERS[groups][1])
         if cj.UNIT_POS_PLANE == 0:
-            _produce(cj.PLANE_POS - planes, (queries, keys, values, masks), job.schedule, tiling)
+            _produce(cj.PLANE_POS - planes, streams, job.schedule, tiling)
     else:
-        if groups > 1:
-            cj.set_max_registers(_REGISTERS[groups][1])
-        _consume((queries, keys, values, masks), writer, job, tiling, idle)
+        cj.set_max_registers(REGISTERS[groups][2])
+        _Consumer(job, streams, writer, tiling).run()
 
 
 @cj.func
-def _produce(role: Any, streams: tuple[Any, ...], schedule: Schedule, tiling: Tiling) -> None:
+def _produce(role: Any, streams: _Streams, schedule: Schedule, tiling: Tiling) -> None:
     """Each stream has a unit of its own, so that none waits for another."""
-    queries, keys, values, masks = streams
     for number, stream in enumerate(streams):
         if stream is not None and role == number:
             for round in schedule.rounds():
                 task = schedule[round]
-                if stream is queries:
+                if stream is streams.queries:
                     stream.load(task.batch, task.top)
                     continue
                 for left in range(task.first, task.last, tiling.keys):
-                    if stream is masks:
+                    if stream is streams.masks:
                         for group in cj.unroll(range(tiling.groups)):
-                            stream.load(task.batch, task.top + group * HEIGHT, left)
+                            top = task.top + group * HEIGHT if stream.loader.depth > 1 else 0
+                            stream.load(task.batch, top, left)
                     else:
                         stream.load(task.batch, left)
-            stream.pipeline.close()
 
 
-@cj.func
-def _consume(
-    streams: tuple[Any, ...],
-    writer: TileWriter,
-    job: Job,
-    tiling: Tiling,
-    idle,
-) -> None:
-    queries, keys, values, masks = streams
-    group, groups, dtype = cj.i32(cj.UNIT_POS // GROUP), tiling.groups, keys.loader.boxes.dtype
-    own = group * HEIGHT
-    scores = cj.wgmma.accumulator((HEIGHT, tiling.keys))
-    sums = cj.wgmma.accumulator((HEIGHT, values.loader.width))
-    weights = cj.wgmma.fragment(scores.shape, dtype)
-    held = cj.wgmma.fragment((HEIGHT, keys.loader.width), dtype) if tiling.q_in_registers else None
-    rows, schedule = Rows(scores, job.scoring), job.schedule
-    if masks is not None:
-        masks.pipeline.skip(group)
-    turns = tiling.turns if groups > 1 else 0
+@cj.struct(init=False)
+class _Consumer:
+    """A warpgroup that has queries."""
 
-    def await_turn() -> None:
-        if turns:
-            cj.sync_named(1 + group, 2 * GROUP)
+    job: Job
+    streams: _Streams
+    writer: TileWriter
+    tiling: cj.Const[Tiling]
+    group: Any
+    held: Any  # its queries, if they are in registers
+    q_stage: Any
+    scores: cj.Fragment
+    weights: cj.Fragment  # of the previous block
+    sums: cj.Fragment
+    has_sums: Any  # whether they belong to the task of those weights
+    rows: Rows
 
-    def pass_turn() -> None:
-        cj.sync_named(cj.select(group == groups - 1, 1, 2 + group), 2 * GROUP, wait=False)
+    def __init__(self, job: Job, streams: _Streams, writer: TileWriter, tiling: Tiling) -> None:
+        self.job, self.streams, self.writer, self.tiling = job, streams, writer, tiling
+        self.group, self.q_stage, self.has_sums = cj.i32(cj.UNIT_POS // GROUP), cj.i32(0), cj.bool_(False)
+        size, dtype = streams.keys.loader.width, job.q.dtype
+        self.held = cj.wgmma.fragment((HEIGHT, size), dtype) if tiling.q_in_registers else None
+        self.scores = cj.wgmma.accumulator((HEIGHT, tiling.keys))
+        self.weights = cj.wgmma.fragment(self.scores.shape, dtype)
+        self.sums = cj.wgmma.accumulator((HEIGHT, streams.values.loader.width))
+        self.rows = Rows(self.scores, job.scoring)
 
-    def add_values(accumulate: Any) -> Any:
-        stage = values.pipeline.wait()
-        cj.wgmma.execute(weights, values.loader.right(stage), sums, accumulate)
-        return stage
+    def run(self) -> None:
+        schedule, (queries, _, _, masks), block = self.job.schedule, self.streams, self.tiling.keys
+        if masks is not None:
+            masks.pipeline.skip(self.group)
+        if self.group == self.tiling.groups - 1:
+            self._pass_turn()
+        previous = schedule[0]
+        for round in schedule.rounds():
+            task, self.q_stage = schedule[round], queries.pipeline.wait()
+            if self.held is not None:
+                self.held[:] = queries.read(self.q_stage, self.group * HEIGHT)
+                queries.pipeline.release(self.q_stage)
+            self._step(task, task.first, round > 0, previous)
+            for left in range(task.first + block, task.last, block):
+                self._step(task, cj.i32(left), True)
+            previous = task
+        if self.group == 0:
+            self._await_turn()  # so that no barrier is left open
+        self._start_values()
+        normalisers = self._finish(previous)
+        cj.wgmma.wait()
+        self._write(previous, normalisers)
+        self.writer.close()
 
-    def finish(task: Task) -> list[Any]:
-        return rows.finish(lambda number, row: job.note(task, task.top + own + number, row))
-
-    def write(task: Task, normalisers: list[Any]) -> None:
-        rows.rescale(sums, normalisers)
-        writer.write(sums, (*task.place, task.top + own, 0))
-
-    if turns and group == groups - 1:
-        pass_turn()
-    previous, has_sums, started = schedule[0], cj.bool_(False), cj.bool_(False)
-    for round in schedule.rounds():
-        task = schedule[round]
-        q_stage = queries.pipeline.wait()
-        if held is not None:
-            held[:] = queries.read(q_stage, own)
-            queries.pipeline.release(q_stage)
-        plain = keys_seen(task.top + own, schedule.keys, schedule.causal) - tiling.keys
-
-        def step(
-            left, is_first, has_sums, started, task=task, previous=previous, q_stage=q_stage, plain=plain
-        ):
-            k_stage = keys.pipeline.wait()
-            await_turn()
-            left_operand = held or queries.loader.boxes[q_stage, :, own : own + HEIGHT]
-            cj.wgmma.execute(left_operand, keys.loader.boxes[k_stage].transpose(0, 2, 1), scores, False)
-            cj.wgmma.commit()
-            if turns == 1:
-                pass_turn()
-            v_stage = values.pipeline.stage
-            if started:
-                add_values(has_sums)
-                cj.wgmma.commit()
-                if turns == 2:
-                    pass_turn()
-                cj.wgmma.wait(1)
-            else:
-                if turns == 2:
-                    pass_turn()
-                cj.wgmma.wait()
-            keys.pipeline.release(k_stage)
-            if held is None and task.last - left <= tiling.keys:
-                queries.pipeline.release(q_stage)
-            normalisers = list(rows.factors)
-            if is_first and started:
-                normalisers = finish(previous)
-            if masks is None:
-                rows.score()
-            else:
-                stage = masks.pipeline.wait()
-                rows.score(masks.read(stage, 0))
-                masks.pipeline.release(stage)
-                masks.pipeline.skip(groups - 1)
-            if left > plain:
-                rows.cut(task.top + own, left, schedule.keys, schedule.causal)
-            rows.weigh()
-            if tiling.late:
-                idle.wait_parity(1, remote_data=False)
-            cj.wgmma.wait()
-            weights[:] = scores.elements()
-            if started:
-                values.pipeline.release(v_stage)
-                if is_first:
-                    write(previous, normalisers)
-                elif rows.has_risen:
-                    rows.rescale(sums)
-
-        if tiling.peel:
-            step(task.first, True, has_sums, started)
-            has_sums = cj.bool_(False)
-            for left in range(task.first + tiling.keys, task.last, tiling.keys):
-                step(cj.i32(left), False, has_sums, True)
-                has_sums = cj.bool_(True)
-            started = cj.bool_(True)
+    def _step(self, task: Task, left: Any, has_weights: Any, ended: Task | None = None) -> None:
+        """A task's first step also completes the one that has `ended`."""
+        queries, keys, values, _ = self.streams
+        k_stage, v_stage = keys.pipeline.wait(), values.pipeline.stage
+        self._await_turn()
+        own = self.held or queries.loader.boxes[self.q_stage, :, self.group * HEIGHT :][:, :HEIGHT]
+        cj.wgmma.execute(own, keys.loader.boxes[k_stage].transpose(0, 2, 1), self.scores, False)
+        cj.wgmma.commit()
+        if has_weights:
+            self._start_values()
+            self._pass_turn()
+            cj.wgmma.wait(1)
         else:
-            for left in range(task.first, task.last, tiling.keys):
-                step(cj.i32(left), left == task.first, has_sums, started)
-                has_sums, started = left != task.first, cj.bool_(True)
-        previous = task
-    if turns and group == 0:
-        await_turn()
-    v_stage = add_values(has_sums)
-    cj.wgmma.commit()
-    normalisers = finish(previous)
-    cj.wgmma.wait()
-    values.pipeline.release(v_stage)
-    write(previous, normalisers)
-    writer.close()
+            self._pass_turn()
+            cj.wgmma.wait()
+        keys.pipeline.release(k_stage)
+        if self.held is None and task.last - left <= self.tiling.keys:
+            queries.pipeline.release(self.q_stage)
+        normalisers = list(self.rows.factors)
+        if ended is not None and has_weights:
+            normalisers = self._finish(ended)
+        self._weigh(task, left)
+        cj.wgmma.wait()
+        self.weights[:] = self.scores.elements()
+        self.has_sums = cj.bool_(ended is None)
+        if has_weights:
+            values.pipeline.release(v_stage)
+            if ended is not None:
+                self._write(ended, normalisers)
+            elif self.rows.has_risen:
+                self.rows.rescale(self.sums)
+
+    def _start_values(self) -> None:
+        values = self.streams.values
+        cj.wgmma.execute(self.weights, values.loader.right(values.pipeline.wait()), self.sums, self.has_sums)
+        cj.wgmma.commit()
+
+    def _weigh(self, task: Task, left: Any) -> None:
+        masks, mask = self.streams.masks, None
+        if masks is not None:
+            stage = masks.pipeline.wait()
+            mask = masks.read(stage, 0) if masks.loader.depth > 1 else masks.read_row(stage, self.scores)
+        self.rows.score(mask)
+        if masks is not None:
+            masks.pipeline.release(stage)
+            masks.pipeline.skip(self.tiling.groups - 1)
+        self.rows.cut(self._top(task), left, self.job.schedule.keys, self.job.schedule.causal)
+        self.rows.weigh()
+
+    def _finish(self, task: Task) -> list[Any]:
+        return self.rows.finish(lambda number, row: self.job.note(task, self._top(task) + number, row))
+
+    def _write(self, task: Task, normalisers: list[Any]) -> None:
+        self.rows.rescale(self.sums, normalisers)
+        self.writer.write(self.sums, (*task.place, self._top(task), 0))
+
+    def _top(self, task: Task) -> Any:
+        return task.top + self.group * HEIGHT
+
+    def _await_turn(self) -> None:
+        if self.tiling.groups > 1:
+            cj.sync_named(1 + self.group, 2 * GROUP)
+
+    def _pass_turn(self) -> None:
+        if self.tiling.groups > 1:
+            cj.sync_named(
+                cj.select(self.group == self.tiling.groups - 1, 1, 2 + self.group), 2 * GROUP, wait=False
+            )

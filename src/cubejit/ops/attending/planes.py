@@ -6,7 +6,8 @@ from typing import Any
 import cubejit as cj
 from cubejit.ops.attending.jobs import Job
 from cubejit.ops.attending.schedule import Task
-from cubejit.ops.attending.softmax import Rows, keys_seen
+from cubejit.ops.attending.softmax import Rows
+from cubejit.ops.parts.scheduler import unravel
 
 
 @cj.func
@@ -28,8 +29,7 @@ def sweep(
         else:
             block = job.mask[*task.batch, top:, left:]
             rows.score([block.read_checked(scores.coords(e)) for e in range(len(scores))])
-        if left + keys > keys_seen(top, schedule.keys, schedule.causal):
-            rows.cut(top, cj.i32(left), schedule.keys, schedule.causal)
+        rows.cut(top, cj.i32(left), schedule.keys, schedule.causal)
         rows.weigh()
         if rows.has_risen:
             rows.rescale(sums)
@@ -40,7 +40,7 @@ def sweep(
 
 @cj.struct(init=False)
 class Block:
-    """Like an accumulator. Groups of `across` lanes take rows in turn, and their lanes take runs of columns."""
+    """Like an accumulator. Groups of `across` lanes take rows in turn, and a group's lanes runs of it."""
 
     values: list[Any]
     shape: cj.Const[tuple[int, int]]
@@ -62,16 +62,22 @@ class Block:
         self.values[key] = values
 
     @property
+    def _spacing(self) -> int:
+        """Of a group's lanes. Shared memory serves vectors twice as fast if pairs of lanes read the same."""
+        return min(2, cj.PLANE_DIM // self.across)
+
+    @property
     def row_lanes(self) -> list[int]:
-        return [1 << bit for bit in range(self.across.bit_length() - 1)]
+        return [self._spacing << bit for bit in range(self.across.bit_length() - 1)]
 
     def offset(self, e: int) -> tuple[int, int]:
         row, (runs, along) = e // self.columns, divmod(e % self.columns, self.run)
         return row * (cj.PLANE_DIM // self.across), runs * self.across * self.run + along
 
     def coords(self, e: int) -> tuple[Any, Any]:
-        (down, across), (row, column) = divmod(cj.UNIT_POS_PLANE, self.across), self.offset(e)
-        return down + row, across * self.run + column
+        shape = cj.PLANE_DIM // (self.across * self._spacing), self.across, self._spacing
+        (outer, along, inner), (row, column) = unravel(cj.UNIT_POS_PLANE, shape), self.offset(e)
+        return outer * self._spacing + inner + row, along * self.run + column
 
     def store(self, out: cj.Tensor, at: tuple[Any, Any]) -> None:
         for e, value in enumerate(self.values):

@@ -34,7 +34,7 @@ class Schedule:
     keys_each: cj.i32
     keys: cj.i32
     count: cj.i32
-    takers: cj.i32  # cubes, or clusters
+    takers: cj.i32  # cubes
     paired_rounds: cj.i32
     first_sorted: cj.i32  # a task's number
     sorted_batches: cj.FastDivmod
@@ -42,11 +42,9 @@ class Schedule:
     causal: cj.Const[bool]
 
     @staticmethod
-    def of(
-        problem: Problem, tile: tuple[int, int], splits: int, resident: int, stays: bool, cluster: int = 1
-    ) -> "Schedule":
-        """For tiles of queries x keys, and so many cubes at a time. Unless a cube `stays`, it has one task."""
-        tiles = cj.div_ceil(problem.queries, tile[0] * cluster)
+    def of(problem: Problem, tile: tuple[int, int], splits: int, resident: int, stays: bool) -> "Schedule":
+        """For tiles of queries x keys, on so many cubes at once. Unless a cube `stays`, it has one task."""
+        tiles = cj.div_ceil(problem.queries, tile[0])
         keys_each = cj.div_ceil(problem.keys, tile[1] * (1 if problem.causal else splits)) * tile[1]
         splits = cj.div_ceil(problem.keys, keys_each)
         count = problem.batches * tiles * splits
@@ -54,7 +52,7 @@ class Schedule:
             raise ShapeError(
                 f"attention: a result of shape {problem.out.shape} is too large; compute it in parts"
             )
-        takers = min(count, resident // cluster)
+        takers = min(count, resident)
         paired_rounds = 2 * max(0, count // (2 * takers) - 1)
         paired_batches = cj.div_ceil(paired_rounds * takers, tiles * splits)
         dealing = (takers, paired_rounds) if stays else (count, 0)
@@ -78,6 +76,7 @@ class Schedule:
         place, tile = divmod(number, self.tiles)
         if self.causal:
             longest = self.tiles.divisor - 1
+            tile = cj.select(place & 1, longest - tile, tile)  # so that middle ones, if any, pair up too
             tile = cj.select(tile & 1, tile >> 1, longest - (tile >> 1))
             if number >= self.first_sorted:
                 rank, batch = divmod(number - cj.u32(self.first_sorted), self.sorted_batches)
@@ -88,18 +87,18 @@ class Schedule:
             flat, along = divmod(flat, size)
             batch.append(cj.i32(along))
         position = cj.i32(flat), *batch[::-1]
-        top, first = cj.i32(tile) * (self.height * cj.cluster_size()), cj.i32(split) * self.keys_each
-        seen = keys_seen(top + self.height * cj.cluster_size() - 1, self.keys, self.causal)
+        top, first = cj.i32(tile) * self.height, cj.i32(split) * self.keys_each
+        seen = keys_seen(top + self.height - 1, self.keys, self.causal)
         return Task(
             position,
-            top + cj.i32(cj.cluster_rank()) * self.height,
+            top,
             first,
             first + cj.min(self.keys_each, seen - first),
             position if self.splits is None else (cj.i32(place),),
         )
 
     def _number(self, round: Any) -> Any:
-        taker = cj.i32(cj.CUBE_POS // cj.cluster_size())
+        taker = cj.i32(cj.CUBE_POS)
         if not self.causal:
             return round * self.takers + taker
         in_pairs = (round & ~1) * self.takers + 2 * taker + (round & 1)
@@ -118,6 +117,6 @@ def splits_to_fill(problem: Problem, height: int, resident: int, least_keys: int
     def cost(splits: int) -> float:
         """In keys, of the busiest cube."""
         rounds = cj.div_ceil(tasks * splits, resident)
-        return (rounds + 0.1) * (problem.keys / splits + least_keys / 2) + least_keys * (splits > 1)
+        return rounds * (problem.keys / splits + least_keys) + least_keys * (splits > 1)
 
     return min(range(1, most + 1), key=cost)

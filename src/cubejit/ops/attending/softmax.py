@@ -116,7 +116,9 @@ class Rows:
             self.scores[:] = list(map(scoring.score, self.scores, mask or [None] * len(self.scores)))
 
     def cut(self, top: Any, left: Any, keys: Any, causal: bool) -> None:
-        """Leaves out the keys that do not exist or lie ahead, in the block that begins at `top` and `left`."""
+        """Leaves out the keys that do not exist or lie ahead. The block begins at `top` and `left`."""
+        if left <= keys_seen(top, keys, causal) - self.scores.shape[1]:
+            return
         row, column = map(cj.i32, self.scores.coords(0))
         values = list(self.scores)
         for down, elements in _by_row(self.scores).items():

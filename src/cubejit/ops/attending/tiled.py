@@ -2,6 +2,7 @@
 queries. The values arrive while the keys are multiplied, and the next keys while the values are.
 """
 
+import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,8 @@ from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, splits_to_fill
 from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByArithmetic, OnMatrixUnits
 from cubejit.ops.products.registers import vector_width
+
+_LEAST_PART = 128  # of the keys
 
 
 @dataclass(frozen=True)
@@ -57,24 +60,32 @@ def _form(problem: Problem) -> _Form:
 
 
 def plan(problem: Problem) -> Tiled | None:
-    """The largest tiles that the queries fill, if any fit in the registers and in shared memory."""
+    """The first tiles that fit in the registers and in shared memory, and that the queries fill."""
     form, target = _form(problem), problem.target
     if target.vector_bytes:  # a CPU
         return None
     least = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
-    sum_bytes = form.value_size * problem.sum_type.size // target.plane_dim  # in a lane, for each query
-    heights = [h for h in (32, 16, 8, 4) if h == least or (h > least and h * sum_bytes <= 512)]
-    for height in heights:
-        planes = min(4, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
-        tasks = problem.batches * cj.div_ceil(problem.queries, planes * height)
-        if height > least and (planes < 4 or tasks < target.processors):
-            continue
-        for share, keys in ((2, 64), (2, 32), (1, 64), (1, 32), (1, 16)):
-            way = Tiled(planes, height, keys)
-            if share * (way.shared_bytes(problem) + 1024) <= target.shared_bytes:
-                return replace(
-                    way, splits=splits_to_fill(problem, planes * height, way.resident(problem), 128)
-                )
+    most_sums = (768 if form.way is OnMatrixUnits else 512) * target.plane_dim // problem.sum_type.size
+    # A processor needs eight planes to hide their waits, but fewer are better than none.
+    for busy, height, keys, most in itertools.product((8, 4, 1), (32, 16, 8, 4), (64, 32, 16), (4, 8, 1)):
+        planes = min(most, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
+        way, tasks = (
+            Tiled(planes, height, keys),
+            problem.batches * cj.div_ceil(problem.queries, planes * height),
+        )
+        if height == least:
+            suits = keys > 16 or busy == 1 or problem.keys <= keys
+        else:
+            is_filled = planes >= 4 and tasks >= target.processors
+            suits = (
+                height > least and is_filled and height * (form.value_size + keys) <= most_sums and keys > 16
+            )
+        cubes = target.shared_bytes // way.shared_bytes(problem)
+        fits = planes * cubes >= min(busy, 4 * planes) and planes * target.plane_dim <= target.max_cube_units
+        if suits and fits and (keys == 16 or keys < 2 * problem.keys):
+            return replace(
+                way, splits=splits_to_fill(problem, planes * height, way.resident(problem), _LEAST_PART)
+            )
     return None
 
 

@@ -67,7 +67,7 @@ class ByArithmetic:
                     scores.add([x[lane] for x in left], [x[lane] for x in right])
 
     def add_values(self, v: cj.Tensor) -> None:
-        run, own = self.sums.run, cj.UNIT_POS_PLANE % ACROSS
+        run, own = self.sums.run, self.scores.coords(0)[1]
         self.scores.store(self.weights.unchecked, (0, 0))
         cj.sync_plane()
         weights, values = self._own_rows(self.weights), cj.vectorized(v, run)
