@@ -124,7 +124,7 @@ from cubejit.lang.positions import (
     position,
     target,
 )
-from cubejit.lang.special import allow_next, ptx, set_max_registers, sync_named, wait_for_previous
+from cubejit.lang.special import allow_next, prefetch, ptx, set_max_registers, sync_named, wait_for_previous
 from cubejit.lang.swizzle import Swizzle
 from cubejit.lang.tensor import Tensor, vectorized
 from cubejit.lang.vectors import dot, magnitude, normalize, vector, vector_sum
@@ -295,6 +295,7 @@ __all__ = [
     "position",
     "pow",
     "profile",
+    "prefetch",
     "ptx",
     "radians",
     "real",

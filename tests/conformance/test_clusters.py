@@ -180,3 +180,17 @@ def test_mistakes_name_the_line(mistake, advice):
 
     with complaint(cj.CompileError, advice, at="lambda x"):
         run[1, 64](np.zeros(1, np.int32))
+
+
+def test_a_prefetch_changes_nothing_wherever_it_points(device):
+    @cj.kernel
+    def double(x, out):
+        i = cj.ABSOLUTE_POS
+        cj.prefetch(x[i * 3 : i * 4])  # empty, misaligned and past the end
+        cj.prefetch(x[::2])
+        out[i] = 2 * x[i]
+
+    x, out = np.arange(65, dtype=np.float32)[1:], np.empty(64, np.float32)
+    double[2, 32](x, out)
+    assert (out == 2 * x).all()
+    assert double[2, 32].compile(x, out, target="cuda:sm_90").source.count("prefetch.L2") == 1

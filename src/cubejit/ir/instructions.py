@@ -101,6 +101,7 @@ COPY_ARRIVE = Instruction("copy_arrive", "barrier", "w")  # holds the phase unti
 
 # cp.async.bulk. Buffers: the shared destination, the global source, the barrier. (bytes)
 BULK_COPY = Instruction("bulk_copy", "tma", "wrw", completed_by="barrier")
+BULK_PREFETCH = Instruction("bulk_prefetch", "tma", "r")  # (bytes); its ends are rounded down to 16 bytes
 # Buffers: the destination, the barrier. (*coordinates, *im2col offsets, [mask]); options: map, multicast,
 # streamed (a hint to evict the box from the cache first)
 TMA_LOAD = Instruction("tma_load", "tma", "ww", completed_by="barrier")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from cubejit.errors import CompileError, KernelError
-from cubejit.frontend import Scalar, current, is_const, messages
+from cubejit.frontend import Scalar, current, func, is_const, messages
 from cubejit.frontend.functions import callable_in_kernel
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, common_type, describe, truth
@@ -15,9 +15,12 @@ from cubejit.ir.dtypes import i32, index
 from cubejit.ir.instructions import Instruction, Issue
 from cubejit.lang.functions import type_named
 from cubejit.lang.positions import cubes
+from cubejit.lang.subscripts import is_exactly
 from cubejit.lang.tensor import Tensor
 
 Place = tuple[Buffer, Any]  # and an offset
+
+_MOST_PREFETCHED = 1 << 20  # bytes
 
 
 def has(feature: str) -> bool:
@@ -119,6 +122,17 @@ def wait_for_previous() -> None:
 def allow_next() -> None:
     """Once every cube has called this, a following kernel with `cj.wait_for_previous()` may start."""
     hint(instructions.ALLOW_NEXT)
+
+
+@func
+def prefetch(x: Tensor) -> None:
+    """A hint that some unit will soon read this row of an argument, which the shared cache may fetch now."""
+    if not isinstance(x, Tensor) or x.buffer.space != "global" or x.ndim != 1:
+        raise CompileError("cj.prefetch takes one row of an array that was passed to the kernel, as x[a:b].")
+    cubes("cj.prefetch")
+    is_dense = is_exactly(x.steps[0], x.vector_size) and is_exactly(x.lane_stride, 1)
+    if is_dense and has(instructions.BULK_PREFETCH.feature) and x.valid and x.nbytes >= 16:
+        issue(instructions.BULK_PREFETCH, [(x.buffer, x.offset)], min(x.nbytes, _MOST_PREFETCHED))
 
 
 def ptx(

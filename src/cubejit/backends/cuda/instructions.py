@@ -161,6 +161,11 @@ def _bulk_copy(s: Site) -> str:
     return _asm(text, [s.shared(0), ("l", s.pointers[1]), s.shared(2), *s.inputs()])
 
 
+def _bulk_prefetch(s: Site) -> str:
+    operands = [("l", f"(u64){s.pointers[0]} & ~15ull"), ("r", f"{s.args[0]} & ~15")]
+    return _asm("cp.async.bulk.prefetch.L2.global [%0], %1;", operands, memory=False)
+
+
 def _tma_load(s: Site) -> str:
     rank, inputs = len(s["map"].axes), s.inputs()
     taps = rank - 2 if s["map"].boxes.corners else 0
@@ -275,6 +280,7 @@ _PRINTERS: dict[Instruction, Callable[[Site], str]] = {
     ins.COPY_WAIT: _plain("cp.async.wait_group {pending:d};"),
     ins.COPY_ARRIVE: _plain("cp.async.mbarrier.arrive.shared.b64 [%0];"),
     ins.BULK_COPY: _bulk_copy,
+    ins.BULK_PREFETCH: _bulk_prefetch,
     ins.TMA_LOAD: _tma_load,
     ins.TMA_STORE: _tma_store,
     ins.TMA_PREFETCH_MAP: lambda s: _asm("prefetch.tensormap [%0];", [("l", f"{s.map}")]),

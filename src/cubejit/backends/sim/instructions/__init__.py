@@ -53,7 +53,7 @@ class Instructions:
         }
         without_effect = ins.TMA_PREFETCH_MAP, ins.WAIT_FOR_PREVIOUS, ins.ALLOW_NEXT, ins.WGMMA_FENCE
         self._handlers: dict[Instruction, Callable[..., Any]] = {
-            **dict.fromkeys((*without_effect, ins.SET_MAX_REGISTERS), lambda op, units: None),
+            **dict.fromkeys((*without_effect, ins.BULK_PREFETCH, ins.SET_MAX_REGISTERS), lambda *_: None),
             ins.BARRIER_INIT: barriers.init,
             ins.BARRIER_ARRIVE: barriers.arrive,
             ins.BARRIER_EXPECT: barriers.expect,
