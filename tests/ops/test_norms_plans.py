@@ -5,7 +5,7 @@ import pytest
 from norms import check_norm, check_norm_grad, check_softmax, normal
 
 import cubejit as cj
-from cubejit.ops.norms import api, cpu, held
+from cubejit.ops.norms import api, cpu, fitting
 from cubejit.ops.norms.held import Held
 
 
@@ -43,7 +43,7 @@ def across(*numbers, **options):
     ],
 )
 def test_plans_for_gpus(hopper, monkeypatch, shape, axis, plan):
-    force(monkeypatch, held, plan)
+    force(monkeypatch, fitting, plan)
     x = normal(shape, cj.bf16)
     if hopper.name == "cuda":
         check_norm("layer_norm", np.moveaxis(x, axis, -1))

@@ -39,7 +39,7 @@ def layer_norm(x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, 
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, over the last axis."""
     weights = _parameters("layer_norm", x, weight=weight, bias=bias)
     out = _result("layer_norm", x, out)
-    _along(-1, functions.LayerNorm(_eps("layer_norm", eps, x), float(x.shape[-1])), [x], out, weights)
+    _along(-1, functions.LayerNorm(*_numbers("layer_norm", eps, x)), [x], out, weights)
     return out
 
 
@@ -51,7 +51,7 @@ def rms_norm(x: Any, weight: Any = None, eps: float | None = None, *, out: Any =
     """
     weights = _parameters("rms_norm", x, weight=weight)
     out = _result("rms_norm", x, out)
-    _along(-1, functions.RmsNorm(_eps("rms_norm", eps, x), float(x.shape[-1])), [x], out, weights)
+    _along(-1, functions.RmsNorm(*_numbers("rms_norm", eps, x)), [x], out, weights)
     return out
 
 
@@ -68,7 +68,7 @@ def layer_norm_grad(
     """The gradients of `x`, `weight` and `bias`. The last two are None if absent, or without `parameters`."""
     name = "layer_norm_grad"
     weights = _parameters(name, x, weight=weight, bias=bias)
-    function = functions.LayerNormGradient(functions.LayerNorm(_eps(name, eps, x), float(x.shape[-1])))
+    function = functions.LayerNormGradient(functions.LayerNorm(*_numbers(name, eps, x)))
     dx, dweight, dbias = _gradients(name, function, grad_output, x, weights, parameters)
     return dx, dweight, dbias
 
@@ -80,7 +80,7 @@ def rms_norm_grad(
     """The gradients of `x` and `weight`. The second is None if absent, or without `parameters`."""
     name = "rms_norm_grad"
     weights = _parameters(name, x, weight=weight)
-    function = functions.RmsNormGradient(functions.RmsNorm(_eps(name, eps, x), float(x.shape[-1])))
+    function = functions.RmsNormGradient(functions.RmsNorm(*_numbers(name, eps, x)))
     dx, dweight = _gradients(name, function, grad_output, x, weights, parameters)
     return dx, dweight
 
@@ -109,12 +109,12 @@ def _parameters(function: str, x: Any, **given: Any) -> list[cj.Array | None]:
     ]
 
 
-def _eps(function: str, eps: Any, x: cj.Array) -> float:
-    if eps is None:
-        return float(np.finfo(_arithmetic([x]).dtype).eps)
+def _numbers(function: str, eps: Any, x: cj.Array) -> tuple[float, float, float]:
+    """Those that make a norm."""
+    eps = np.finfo(_arithmetic([x]).dtype).eps if eps is None else eps
     if not isinstance(eps, numbers.Real):
         raise ArgumentTypeError(f"{function}: eps is a {type(eps).__name__}, not a number")
-    return float(eps)
+    return float(eps), float(x.shape[-1]), 1 / max(x.shape[-1], 1)
 
 
 def _arithmetic(arrays: Arrays) -> cj.DType:

@@ -50,7 +50,7 @@ def _solo(function: Any, job: Job, pieces: Cut, dtype: cj.DType) -> None:
     *outer, part, inner = cj.position()
     start, length = pieces.piece(part)
     job = job_of(job, lambda x: x[*outer, inner, start:], lambda x: x[*outer, inner])
-    process(function, job, Share(function, job, pieces.has(length, 0), dtype), part, True)
+    process(function, job, Share(function, job, pieces.has(length, 0), dtype).hold(), part, True)
 
 
 @cj.kernel(checked=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import by_stride, merged
-from cubejit.ops.norms import cpu, held
+from cubejit.ops.norms import cpu, fitting
 from cubejit.ops.norms.functions import Group
 from cubejit.ops.norms.problem import Problem
 from cubejit.ops.parts.teams import State
@@ -39,7 +39,7 @@ def _as_one_row(x: cj.Array) -> cj.Array:
 
 
 def solve(problem: Problem) -> None:
-    plan = (cpu if problem.target.name == "cpu" else held).plan(problem)
+    plan = (cpu if problem.target.name == "cpu" else fitting).plan(problem)
     parts = cj.div_ceil(problem.length, plan.span)
     if parts == 1:
         plan.run(problem)

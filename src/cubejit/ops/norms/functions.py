@@ -101,13 +101,14 @@ class SoftmaxGradient(_Sums):
 class RmsNorm(_Sums):
     eps: float
     length: float
+    share: float  # 1 / length
     sizes: ClassVar = 1, 1
 
     def lift(self, x: Any) -> State:
         return (x * x,)
 
     def finish(self, squares: Any) -> State:
-        return (cj.rsqrt(squares / self.length + self.eps),)
+        return (cj.rsqrt(squares * self.share + self.eps),)
 
     def apply(self, factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
         return _affine(x * factors[0], weight, bias)
@@ -123,7 +124,7 @@ class RmsNormGradient(_Sums):
 
     def finish(self, squares: Any, products: Any) -> State:
         (scale,) = self.norm.finish(squares)
-        return scale, products * scale / self.norm.length
+        return scale, products * scale * self.norm.share
 
     def apply(self, factors: State, x: Any, dy: Any, weight: Any) -> Any:
         scale, slope = factors
@@ -139,6 +140,7 @@ class LayerNorm:
 
     eps: float
     length: float
+    share: float  # 1 / length
     sizes: ClassVar = 4, 3
 
     def lift(self, x: Any) -> State:
@@ -149,8 +151,9 @@ class LayerNorm:
         return count, center, *group.sums(lambda *state: _moments(center, *state))
 
     def finish(self, _count: Any, center: Any, distances: Any, squares: Any) -> State:
-        offset = distances / self.length
-        return center, offset, cj.rsqrt(cj.max(squares / self.length - offset * offset, 0) + self.eps)
+        offset = distances * self.share
+        offset += cj.fma(-offset, self.length, distances) * self.share  # now a constant row gives exactly 0
+        return center, offset, cj.rsqrt(cj.max(squares * self.share - offset * offset, 0) + self.eps)
 
     def apply(self, factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
         center, offset, scale = factors
@@ -178,8 +181,8 @@ class LayerNormGradient:
 
     def finish(self, *state: Any) -> State:
         (center, offset, scale), (total, products) = self.norm.finish(*state[:4]), state[4:]
-        length = self.norm.length
-        return center, offset, scale, total / length, (products - total * offset) * scale / length
+        share = self.norm.share
+        return center, offset, scale, total * share, (products - total * offset) * scale * share
 
     def apply(self, factors: State, x: Any, dy: Any, weight: Any) -> Any:
         scale, mean, slope = factors[2:]
@@ -204,7 +207,7 @@ def _affine(x: Any, weight: Any, bias: Any = None) -> Any:
 
 def _count_and_center(group: Group) -> State:
     count, total = group.sums(lambda count, center, *_: (count, count * center))
-    return count, total / count
+    return count, total * (1 / count)
 
 
 def _moments(center: Any, count: Any, own_center: Any, distances: Any, squares: Any) -> State:

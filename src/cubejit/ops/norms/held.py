@@ -1,11 +1,11 @@
-"""The path for GPUs. A team of units holds a row in registers: part of a plane, a cube or a cluster."""
+"""The path for GPUs. A team of units holds a row: part of a plane, a cube or a cluster."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.norms.problem import Problem, is_broadcast
+from cubejit.ops.norms.problem import Problem
 from cubejit.ops.norms.shares import Cut, Job, Operator, Share, cut, job_of, pairwise, process
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.parts.staging import Dense, Stage, dense
@@ -19,10 +19,10 @@ class Held:
     team: int  # the units of a cube that share a row
     units: int
     cluster: int = 1
-    is_across: bool = False
+    is_across: bool = False  # whether the lanes of an item belong to different rows
     spacing: int = 1  # between the units of a team
-    turns: int = 0  # if the cube's rows pass through shared memory: how many each team takes
-    registers: int | None = None
+    turns: int = 0  # if a cube's rows pass through shared memory as one run: the most that a team takes
+    is_parked: bool = False  # whether a unit keeps its items in shared memory, rather than in registers
 
     @property
     def along(self) -> int:
@@ -40,98 +40,143 @@ class Held:
 
     def run(self, problem: Problem) -> None:
         *batch, length = problem.x.shape
-        inner = batch[-1] if self.is_across else 1
-        height = self.seats * self.turns // inner * inner or self.seats
         batch[-1] //= self.lanes // self.along
-        rows = problem.rows * self.along // self.lanes
-        job = job_of(problem, self._elements, self._turned if self.is_across else lambda x: x)
-        parts, length = cj.div_ceil(length, self.span), length // self.along
-        pieces = cut(length, parts * self.cluster, self.items, self.team)
-        grid = _Grid(tuple(batch), rows, length, height, pieces)
-        cubes = cj.div_ceil(rows, height) * self.cluster, parts
-        _kernel(self.cluster, self.registers)[cubes, self.units](
-            problem.function, job, grid, self, problem.dtype
+        rows, parts = problem.rows * self.along // self.lanes, cj.div_ceil(length, self.span)
+        height = self.seats
+        if self.turns:  # a run has all the rows that interleave
+            inner = batch[-1] if self.is_across else 1
+            turns = cj.clamp(rows // (4 * problem.target.processors * self.seats), 1, self.turns)
+            height = max(self.seats * turns // inner, 1) * inner
+        grid = _Grid(
+            (tuple(batch), rows, length // self.along, height),
+            cut(length // self.along, parts * self.cluster, self.items, self.team),
+            cj.FastDivmod(inner) if self.turns and self.is_across else 1,
+            is_full=rows % height == height % self.seats == 0,
+            is_stream=tuple(map(problem.is_stream, problem.inputs)),
+            has_one_stage=problem.is_stream(problem.x) and _lie_alike(problem.x, problem.out),
         )
+        job = job_of(problem, functools.partial(self._elements, problem), self._factors)
+        cubes = cj.div_ceil(rows, height) * self.cluster, parts
+        _kernel(self.cluster)[cubes, self.units](problem.function, job, grid, self, problem.dtype)
 
-    def _elements(self, x: cj.Array) -> Any:
-        return dense(x.mT if self.is_across else x) if self.turns and not is_broadcast(x) else self._turned(x)
+    def _elements(self, problem: Problem, x: cj.Array) -> Any:
+        """With the axis of the lanes last, or just one row if all are the same."""
+        if problem.is_stream(x) and self.turns:
+            return dense(x.mT if self.is_across else x)
+        if not (problem.is_stream(x) or any(x.steps[:-1])):
+            return _in_vectors(x[(0,) * (x.ndim - 1)], self.along)
+        return _in_vectors(x.mT if self.is_across else x, self.lanes)
 
-    def _turned(self, x: cj.Array) -> Any:
-        """With the axis of the lanes last. An array that is the same in all lanes gives scalars."""
-        x = x.mT if self.is_across else x
-        return cj.vectorized(x, self.lanes) if self.lanes > 1 and x.steps[-1] else x[..., :: self.lanes]
+    def _factors(self, x: cj.Array) -> Any:
+        return _in_vectors(x.mT, self.lanes) if self.is_across else x
+
+
+def _in_vectors(x: cj.Array, lanes: int) -> Any:
+    """An array that is the same in all lanes gives scalars."""
+    return cj.vectorized(x, lanes) if lanes > 1 and x.steps[-1] else x[..., ::lanes]
+
+
+def _lie_alike(x: cj.Array, out: cj.Array | None) -> bool:
+    return out is not None and out.dtype is x.dtype and (out.address - x.address) % 16 == 0
 
 
 @cj.struct(frozen=True)
 class _Grid:
-    """Sizes in items."""
-
-    batch: tuple[int, ...]
-    rows: int
-    length: int
-    height: int  # the rows of a cube
+    sizes: tuple[Any, ...]  # in items: the batch axes, the rows, their length, and the rows of a cube
     cut: Cut
+    inner: Any  # how many rows interleave in a run
+    is_full: cj.Const[bool]  # whether every team has a row in every turn
+    is_stream: cj.Const[tuple[bool, ...]]  # for each input
+    has_one_stage: cj.Const[bool]  # whether results can take the first input's place in shared memory
 
 
 @functools.cache
-def _kernel(cluster: int, registers: int | None) -> cj.Kernel:
-    return cj.kernel(_rows, checked=False, cluster=cluster, max_registers=registers)
+def _kernel(cluster: int) -> cj.Kernel:
+    return cj.kernel(_rows, checked=False, cluster=cluster)
 
 
 def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.DType) -> None:
+    batch, rows, whole, height = grid.sizes
     block, part = cj.CUBE_POS_X // plan.cluster, cj.CUBE_POS_Y
     if job.known:  # backwards, since the cache still has what was read last
         block, part = cj.CUBE_COUNT_X // plan.cluster - 1 - block, cj.CUBE_COUNT_Y - 1 - part
-    is_alone = plan.seats == 1 and plan.turns <= 1
-    top = block if is_alone else block * grid.height
-    height = 1 if is_alone else cj.i32(min(grid.height, grid.rows - top))
+    height = height if plan.turns else plan.seats
+    top = block * height
+    height = cj.i32(height if grid.is_full else min(height, rows - top))
     start, length = grid.cut.piece(part * plan.cluster + cj.cluster_rank())
     group, member = divmod(cj.UNIT_POS // plan.spacing, plan.team)
     seat = 0 if plan.seats == 1 else group * plan.spacing + cj.UNIT_POS % plan.spacing
-    inner = grid.batch[-1] if plan.is_across else 1
-    cj.wait_for_previous()
+    inner = cj.i32(batch[-1]) if plan.is_across else 1
+    is_in_row = grid.cut.has(length, member)
 
-    def staged(x: Any) -> Any:
-        if not isinstance(x, Dense):
-            return x
-        first = top * grid.length + start * inner
-        last = first + (height - inner) * grid.length + length * inner
-        return Stage(x, first, last, plan.units * plan.items * plan.turns)
-
-    def take(row: Any) -> None:
-        position = unravel(top + min(row, height - 1), grid.batch)
+    def take(job: Job, row: Any) -> None:
+        has_row = grid.is_full or row < height
+        row = row if grid.is_full else min(row, height - 1)
+        position = unravel(top + row, batch)
 
         def line(x: Any) -> Any:
+            if x.ndim == 1:
+                return x
             return x[*position[:-1], :, position[-1]] if plan.is_across else x[*position]
 
         def own(x: Any) -> Any:
             if not isinstance(x, Stage):
                 return line(x)[start + member :: plan.team]
-            slab, column = divmod(min(row, height - 1), inner)
-            return x.run[(slab * grid.length + member) * inner + column :: plan.team * inner]
+            slab, column = divmod(cj.i32(row), grid.inner) if plan.is_across else (row, 0)
+            return x.every(plan.team * inner, (slab * cj.i32(whole) + member) * inner + column)
 
         mine = job_of(job, own, line)
-        items = grid.cut.has(length, member)
+        if plan.is_parked:
+            exist, inputs = [has_row & x for x in is_in_row], zip(mine.inputs, grid.is_stream, strict=True)
+            mine = replace(mine, inputs=tuple([_parked(x, exist) if moves else x for x, moves in inputs]))
         team = functools.partial(_among_team, plan)
-        share = Share(function, mine, items, dtype, row < height, plan.lanes, plan.is_across, team)
+        share = Share(function, mine, is_in_row, dtype, has_row, plan.lanes, plan.is_across, team)
+        if not plan.is_parked:
+            share.hold()
         if plan.cluster > 1:
             cj.sync_cluster(publish=False)  # the others must have started
-        process(function, mine, share, part, row < height and member + cj.cluster_rank() == 0)
+        if plan.is_parked:
+            cj.wait_copies()
+        process(function, mine, share, part, has_row and member + cj.cluster_rank() == 0)
 
-    job = job_of(job, staged)
+    cj.wait_for_previous()
+    cj.allow_next()
     if not plan.turns:
-        take(seat)
+        take(job, seat)
         return
-    for x in job.inputs:
+    first = top * whole + start * inner
+    last = first + (height - inner) * whole + length * inner
+    job = _staged(job, first, last, plan.units * plan.items * plan.turns, grid.has_one_stage)
+    for turn in range(0, height, plan.seats) if plan.turns > 1 else [0]:
+        take(job, turn + seat)
+    if job.out is not None:
+        cj.sync_cube()
+        job.out.store()
+
+
+def _staged(job: Job, first: Any, last: Any, capacity: int, has_one_stage: bool) -> Job:
+    def staged(x: Any) -> Any:
+        return Stage(x, first, last, capacity) if isinstance(x, Dense) else x
+
+    inputs = tuple(map(staged, job.inputs))
+    for x in inputs:
         if isinstance(x, Stage):
             x.load()
     cj.wait_copies()
     cj.sync_cube()
-    for turn in range(plan.turns):
-        take(turn * plan.seats + seat)
-    if job.out is not None:
-        cj.sync_cube()
-        job.out.store()
+    return replace(job, inputs=inputs, out=inputs[0].bound_for(job.out) if has_one_stage else staged(job.out))
+
+
+@cj.func
+def _parked(line: Any, exist: list[Any]) -> Any:
+    """Starts to copy a unit's items to shared memory of its own."""
+    memory = cj.shared((len(exist), cj.CUBE_DIM * line.vector_size), line.dtype)
+    slots = cj.vectorized(memory, line.vector_size)[:, cj.UNIT_POS]
+    for k, exists in enumerate(exist):
+        if exists:
+            cj.copy_async(line, slots, k)
+    cj.commit_copies()
+    return slots
 
 
 def _among_team(plan: Held, combine: Operator, totals: State) -> State:
@@ -141,33 +186,3 @@ def _among_team(plan: Held, combine: Operator, totals: State) -> State:
     if plan.cluster > 1:
         states = combined_in_cluster(pairwise(combine), states, plan.team, plan.spacing)
     return tuple(cj.vector(*each) for each in zip(*states, strict=True)) if lanes > 1 else states[0]
-
-
-_BYTES = 16
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
-
-
-def plan(problem: Problem) -> Held:
-    target, is_across = problem.target, problem.is_across
-    streams = [x.mT if is_across else x for x in problem.streams]
-    lanes = min(8, _BYTES // min(x.dtype.size for x in streams or [problem.x]))
-    if not all(_has_vectors(x, lanes) for x in streams or [problem.x.mT if is_across else problem.x]):
-        lanes = 1
-    along = 1 if is_across else lanes
-    length = problem.length // along
-    spacing = min(_power_of_two(problem.x.shape[-2] // lanes), 32 // lanes) if is_across else 1
-    units = min(256, target.max_cube_units)
-    team = min(_power_of_two(cj.div_ceil(length, 32 // lanes)), units // spacing)
-    cluster = _power_of_two(cj.div_ceil(length, team * 64 // lanes))
-    if cluster > (8 if target.has("cluster") else 1):
-        return Held(lanes, 32 // lanes, team, units, 1, is_across, spacing)
-    return Held(lanes, cj.div_ceil(length, team * cluster), team, units, cluster, is_across, spacing)
-
-
-def _has_vectors(x: cj.Array, lanes: int) -> bool:
-    *outer, step = x.steps
-    is_aligned = x.alignment == _BYTES and not any(step * x.dtype.size % _BYTES for step in outer)
-    return step == 1 and is_aligned and x.shape[-1] % lanes == 0

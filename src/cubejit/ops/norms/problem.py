@@ -41,6 +41,9 @@ class Problem:
         """The arrays with an element of their own at each position, which make the traffic."""
         return [x for x in (*self.inputs, self.out) if x is not None and not is_broadcast(x)]
 
+    def is_stream(self, x: cj.Array | None) -> bool:
+        return any(x is stream for stream in self.streams)
+
     @property
     def is_across(self) -> bool:
         """Whether neighbours in memory belong to different rows."""

@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,9 +96,17 @@ class Share(Rounds):
     lanes: int = 1
     is_across: bool = False
     among_team: Callable[[Operator, State], State] = lambda _, totals: totals
+    held: Sequence[list[Any]] = ()
 
-    def __post_init__(self) -> None:
-        self._inputs = [self._read(self.job.inputs, k) for k in range(len(self.is_in_row))]
+    def hold(self) -> "Share":
+        """Reads the inputs into registers. Otherwise each round reads them again."""
+        self.held = list(self._inputs)
+        return self
+
+    @property
+    def _inputs(self) -> Iterable[list[Any]]:
+        exist = (self.has_row & is_in_row for is_in_row in self.is_in_row)
+        return self.held or (self._read(self.job.inputs, *each) for each in enumerate(exist))
 
     def fold(self, combine: Operator, neutral: float, terms: Callable[..., State]) -> State:
         def of_item(k: int, term: Any) -> Any:
@@ -114,16 +122,15 @@ class Share(Rounds):
 
     @cj.func
     def write(self, factors: State) -> None:
-        for k, inputs in enumerate(self._inputs):
-            value = self.function.apply(factors, *inputs, *self._read(self.job.weights, k))
-            if self._exists(k):
-                self.job.out[k] = cj.cast(value, self.job.out.dtype)
+        if self.has_row:
+            for k, is_in_row in enumerate(self.is_in_row):
+                inputs = self.held[k] if self.held else self._read(self.job.inputs, k, is_in_row)
+                value = self.function.apply(factors, *inputs, *self._read(self.job.weights, k, is_in_row))
+                if is_in_row:
+                    self.job.out[k] = cj.cast(value, self.job.out.dtype)
 
-    def _exists(self, k: int) -> Any:
-        return self.has_row & self.is_in_row[k]
-
-    def _read(self, lines: Sequence[Any], k: int) -> list[Any]:
-        return [None if x is None else cj.cast(_item(x, k, self._exists(k)), self.dtype) for x in lines]
+    def _read(self, lines: Sequence[Any], k: int, exists: Any) -> list[Any]:
+        return [None if x is None else cj.cast(_item(x, k, exists), self.dtype) for x in lines]
 
 
 @cj.func

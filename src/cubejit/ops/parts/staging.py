@@ -1,5 +1,6 @@
 """Runs of a dense array that pass through shared memory as aligned vectors, wherever they begin and end."""
 
+import copy
 from typing import Any
 
 import cubejit as cj
@@ -39,10 +40,15 @@ class Stage:
         self.memory = cj.shared((cj.div_ceil(capacity, lanes) + 1) * lanes, array.elements.dtype)
         self.origin = first - (first - array.head) % lanes
 
-    @property
-    def run(self) -> Any:
-        """The shared array, from the element `first` on."""
-        return self.memory[self.first - self.origin :]
+    def every(self, step: Any, start: Any) -> Any:
+        """The run's `[start::step]`, in shared memory."""
+        return self.memory[self.first - self.origin + start :: step]
+
+    def bound_for(self, array: Dense) -> "Stage":
+        """The same memory, to be stored in another array of the same type and `head`."""
+        other = copy.copy(self)
+        other.array = array
+        return other
 
     def load(self) -> None:
         """Starts the copy. `cj.wait_copies()` and a `cj.sync_cube()` end it."""

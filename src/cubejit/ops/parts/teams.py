@@ -64,16 +64,16 @@ def combined_in_cluster(
 ) -> list[State]:
     """What `combined` gave all of a team, combined with the same team's in each cube of the cluster.
 
-    A team has at least as many units as the cluster has cubes, and a `cj.sync_cluster` has come before.
+    A `cj.sync_cluster` has come before, so that all the cubes have started.
     """
     cubes, column = cj.cluster_size(), cj.UNIT_POS % spacing
     team, rank = divmod(cj.UNIT_POS // spacing, size)
     shape = (len(states), cj.CUBE_DIM // (size * spacing), cubes, spacing)
     kept = [cj.shared(shape, part.dtype).unchecked for part in states[0]]
-    if rank < cubes:
+    for receiver in range(rank, cubes, size):
         for k, state in enumerate(states):
             for array, part in zip(kept, state, strict=True):
-                cj.remote(array, rank)[k, team, cj.cluster_rank(), column] = part
+                cj.remote(array, receiver)[k, team, cj.cluster_rank(), column] = part
     cj.sync_cluster()
     return [
         folded(combine, [_read(kept, k, team, column, cube) for cube in range(cubes)])
