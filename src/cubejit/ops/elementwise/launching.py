@@ -20,19 +20,10 @@ def run(problem: Problem) -> None:
 
 def run_together(problems: Sequence[Problem]) -> None:
     """In one launch, as a GPU would."""
-    jobs = tuple(map(_job, problems))
-    units = max(job.units() for job in jobs)
+    jobs = tuple(Turning.of(problem) or Straight.of(problem) for problem in problems)
+    units = max(job.units for job in jobs)
     *starts, cubes = itertools.accumulate((job.cubes(units) for job in jobs), initial=0)
     _run[cubes, units](jobs, tuple(starts[1:]))
-
-
-def _job(problem: Problem) -> Straight | Turning:
-    axis = problem.turning_axis()
-    return (
-        Turning.of(problem, axis)
-        if axis is not None and Turning.suits(problem, axis)
-        else Straight.of(problem)
-    )
 
 
 @cj.kernel(checked=False)

@@ -6,6 +6,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import merged
+from cubejit.ops.elementwise.problem import results
 from cubejit.ops.parts.scheduler import unravel
 
 
@@ -41,19 +42,30 @@ class Operand:
         """The position of a run in `runs`."""
         raise NotImplementedError
 
+    def places(self, first: Any, count: int) -> list[tuple[Any, ...]]:
+        return [self.place(first + k) for k in range(0, count, self.width)]
+
     def read(self, first: Any, count: int, where: Any = True, checked: bool = False) -> list[Any]:
         """Zeros unless `where` holds. If `checked`, also outside the array."""
-        found = []
-        for k in cj.unroll(range(0, count, self.width)):
-            at, zero = self.place(first + k), cj.cast(0, self.runs.dtype)
+        found, zero = [], cj.cast(0, self.runs.dtype)
+        for at in self.places(first, count):
             run = (self.runs.read_checked(at) if checked else self.runs[at]) if where else zero
             found += list(run) if isinstance(run, cj.Vector) else [run] * self.width
         return found
 
     def write(self, first: Any, items: Sequence[Any]) -> None:
         width = self.width
-        for k in cj.unroll(range(0, len(items), width)):
-            self.runs[self.place(first + k)] = cj.vector(*items[k : k + width]) if width > 1 else items[k]
+        for k, at in enumerate(self.places(first, len(items))):
+            self.runs[at] = cj.vector(*items[k * width :][:width]) if width > 1 else items[k]
+
+
+def apply(
+    function: Any, columns: Sequence[Sequence[Any]], outputs: Sequence[Operand], first: Any, count: int
+) -> None:
+    """Writes the function's results for `count` items, of which each input has a column."""
+    rows = [results(function, [column[k] for column in columns]) for k in range(count)]
+    for out, items in zip(outputs, zip(*rows, strict=True), strict=True):
+        out.write(first, items)
 
 
 @cj.struct(frozen=True)
@@ -79,6 +91,12 @@ class Flat(Operand):
     def place(self, number: Any) -> tuple[Any, ...]:
         *outer, along = position(number, self.shape)
         return tuple(outer) if self.repeats else (*outer, along // self.width)
+
+    def prefetch(self, first: Any, count: Any) -> None:
+        """As far as the row goes."""
+        if not self.repeats:
+            *outer, along = self.place(first)
+            cj.prefetch(self.runs[*outer, along : along + count // self.width])
 
     def one_by_one(self) -> "Flat":
         """For the end of an array whose size `lanes` does not divide."""

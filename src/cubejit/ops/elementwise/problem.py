@@ -52,15 +52,10 @@ class Problem:
         """How many items a unit moves at once."""
         return VECTOR_BYTES // max(x.dtype.size for x in self.arrays)
 
-    def with_arrays(self, arrays: Sequence[cj.Array]) -> "Problem":
+    def with_arrays(self, arrays: Sequence[Any]) -> "Problem":
         others = iter(arrays)
         inputs = tuple(next(others) if isinstance(x, cj.Array) else x for x in self.inputs)
         return Problem(self.function, inputs, tuple(others))
-
-    def turning_axis(self) -> int | None:
-        """The axis along which an input lies, if that is not the last."""
-        axes = [innermost(x) for x in self.inputs if isinstance(x, cj.Array) and is_turned(x)]
-        return max(axes, key=axes.count, default=None)
 
 
 def innermost(x: cj.Array) -> int:

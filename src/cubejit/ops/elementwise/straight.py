@@ -3,8 +3,8 @@
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.elementwise.operands import Flat
-from cubejit.ops.elementwise.problem import Problem, results
+from cubejit.ops.elementwise.operands import Flat, apply
+from cubejit.ops.elementwise.problem import Problem
 
 UNITS = 256
 VECTORS = 2  # for each unit
@@ -20,6 +20,7 @@ class Straight:
     vectors: cj.Const[int]
     last_lanes: cj.Const[int]  # for what fills no cube
     pads: cj.Const[bool]  # whether an input has shorter rows
+    units: int = UNITS
 
     @staticmethod
     def of(problem: Problem) -> "Straight":
@@ -34,9 +35,6 @@ class Straight:
         return Straight(
             problem.function, inputs, outputs, size, lanes, VECTORS, 1 if size % lanes else lanes, pads
         )
-
-    def units(self) -> int:
-        return UNITS
 
     def cubes(self, units: int) -> int:
         full, rest = divmod(self.size, units * self.vectors * self.lanes)
@@ -64,6 +62,4 @@ class Straight:
             for first in firsts
         ]
         for first, columns in zip(firsts, loaded, strict=True):
-            rows = [results(self.function, [column[k] for column in columns]) for k in range(count)]
-            for out, items in zip(outputs, zip(*rows, strict=True), strict=True):
-                out.write(first, items)
+            apply(self.function, columns, outputs, first, count)

@@ -1,7 +1,6 @@
 """The one form of a scan."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -79,16 +78,19 @@ class Problem:
         return self.outputs[0].device
 
     @property
+    def is_on_cpu(self) -> bool:
+        return self.device.target.name == "cpu"
+
+    @property
     def lanes(self) -> int:
         """How many items a unit moves at once. A CPU's units are its lanes."""
         widest = max(x.dtype.size for x in (*self.inputs, *self.outputs))
-        lanes = 1 if self.device.target.vector_bytes else VECTOR_BYTES // widest
-        return lanes if self.inner == 1 else math.gcd(lanes, self.inner)
+        return 1 if self.is_on_cpu else VECTOR_BYTES // widest
 
     @property
     def words(self) -> int:
         """The registers that an item takes."""
         return sum(-(-dtype.size // 4) for dtype in self.operator.types)
 
-    def arrays(self) -> Arrays:
-        return Arrays(*(tuple(Flat.of(x, self.lanes) for x in each) for each in (self.inputs, self.outputs)))
+    def arrays(self, lanes: int) -> Arrays:
+        return Arrays(*(tuple(Flat.of(x, lanes) for x in each) for each in (self.inputs, self.outputs)))

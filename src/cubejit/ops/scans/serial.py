@@ -1,14 +1,18 @@
 """A unit walks down each column. That is best if there are enough columns to keep the memory busy."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import cubejit as cj
-from cubejit.ops.scans.problem import Arrays, Operator, Problem
+from cubejit.ops.scans.problem import Arrays, Operator, Problem, State
 
 _ITEMS = 32  # that a unit has on their way
-_SHORT = 16
+_SHORT = 16  # rows
+_LONG = 1 << 18  # rows, past which a sum in this order loses too much
 _SECTOR = 32  # bytes
-_BUSY_BYTES = 24 << 10  # on their way to each processor
+_BUSY_BYTES = 24 << 10  # on their way to each of a GPU's processors
+_CPU_COLUMNS = 16
 
 
 @dataclass(frozen=True)
@@ -17,31 +21,48 @@ class Serial:
 
     @staticmethod
     def of(problem: Problem) -> "Serial":
-        most = min(16, max(1, _ITEMS // (problem.lanes * problem.words)))
-        return Serial(min(most, 1 << (problem.length - 1).bit_length()))
+        most = 1 if problem.is_on_cpu else max(1, _ITEMS // (_lanes(problem) * problem.words))
+        return Serial(min(most, _SHORT, 1 << problem.length.bit_length() - 1))
 
     def suits(self, problem: Problem) -> bool:
-        row_bytes = problem.inner * problem.inputs[0].dtype.size
-        is_busy = problem.outer * row_bytes * self.batch >= _BUSY_BYTES * problem.device.target.processors
-        return row_bytes >= _SECTOR and (is_busy or problem.length <= _SHORT)
+        if problem.is_on_cpu:
+            return problem.inner >= _CPU_COLUMNS and problem.length <= _LONG
+        size = problem.inputs[0].dtype.size
+        on_their_way = problem.outer * problem.inner * size * self.batch
+        is_busy = on_their_way >= _BUSY_BYTES * problem.device.target.processors
+        return problem.inner * size >= _SECTOR and (is_busy or problem.length <= _SHORT)
 
     def run(self, problem: Problem) -> None:
-        lanes = problem.lanes
+        lanes = _lanes(problem)
         launch = _walk.over(problem.outer, problem.inner // lanes)
-        launch(problem.operator, problem.arrays(), problem.length, problem.inner, lanes, self.batch)
+        launch(
+            problem.operator, problem.arrays(lanes), problem.length, problem.inner // lanes, lanes, self.batch
+        )
+
+
+def _lanes(problem: Problem) -> int:
+    return math.gcd(problem.lanes, problem.inner)
 
 
 @cj.kernel(checked=False)
 def _walk(
-    operator: Operator, arrays: Arrays, length: int, inner: int, lanes: cj.Const[int], batch: cj.Const[int]
+    operator: Operator, arrays: Arrays, length: int, vectors: int, lanes: cj.Const[int], batch: cj.Const[int]
 ) -> None:
     outer, column = cj.position()
-    start = outer * length * inner + column * lanes
-    total = operator.converted([0] * (lanes * len(operator.types)))
-    for first in range(0, length, batch):
+
+    def advanced(total: State, first: Any, is_whole: bool) -> State:
         rows = [first + k for k in cj.unroll(range(batch))]
-        loaded = [arrays.read(start + row * inner, lanes, row < length) for row in rows]
-        for row, items in zip(rows, loaded, strict=True):
-            total = operator(total, operator.converted(items), row > 0)
-            if row < length:
-                arrays.write(start + row * inner, total)
+        numbers = [((outer * length + row) * vectors + column) * lanes for row in rows]
+        exist = [is_whole or row < length for row in rows]
+        loaded = [arrays.read(n, lanes, exists) for n, exists in zip(numbers, exist, strict=True)]
+        for k, items in enumerate(loaded):
+            total = operator(total, operator.converted(items), k > 0 or first > 0)
+            if exist[k]:
+                arrays.write(numbers[k], total)
+        return total
+
+    total = operator.converted([0] * (lanes * len(operator.types)))
+    for turn in range(length // batch):
+        total = advanced(total, turn * batch, is_whole=True)
+    if length % batch:
+        advanced(total, length // batch * batch, is_whole=False)

@@ -11,6 +11,9 @@ from cubejit.ops.scans.tiled_kernel import Extents, Tiling, scan_tiles
 
 _UNITS = 256
 _REGISTERS = 32  # for a unit's items
+_CPU_REGISTERS = 8
+_AHEAD = 4 << 20  # bytes between the tile that a cube reads and the one that it asks the cache for
+_NARROW = 8  # with fewer columns, a unit takes whole rows
 _ROW_BYTES = 128  # of a tile, if the array is as wide
 _LEAST_FILL = 0.7  # of tiles that hold whole scans, and so need nothing from each other
 
@@ -21,17 +24,22 @@ class Tiled:
     polls: bool  # whether a cube may wait for another
 
     @staticmethod
-    def of(
-        problem: Problem, units: int = _UNITS, registers: int = _REGISTERS, row_bytes: int = _ROW_BYTES
-    ) -> "Tiled":
-        target, lanes = problem.device.target, problem.lanes
-        along, across = (lanes, 1) if problem.inner == 1 else (1, lanes)
-        columns = min(problem.inner, row_bytes // min(x.dtype.size for x in problem.inputs))
-        width = min(target.plane_dim, 1 << (-(-columns // across) - 1).bit_length())
-        stripes = max(1, registers // (lanes * problem.words))
-        planes = units // target.plane_dim
-        radix = max(planes, min(32, units // (width * across)))
-        tiling = Tiling(along, across, width, target.plane_dim // width, stripes, planes, radix)
+    def of(problem: Problem) -> "Tiled":
+        target, inner = problem.device.target, problem.inner
+        across = math.gcd(problem.lanes, inner)
+        along = problem.lanes // across
+        if is_narrow := inner == 1 or (inner < _NARROW and along * inner * problem.words <= 2 * _REGISTERS):
+            across, width = inner, 1
+        else:
+            columns = min(inner, _ROW_BYTES // min(x.dtype.size for x in problem.inputs))
+            along, width = 1, min(target.plane_dim, _power_of_two(cj.div_ceil(columns, across)))
+        registers = _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS
+        stripes, depth = max(1, registers // (along * across * problem.words)), target.plane_dim // width
+        planes = (
+            1 if problem.outer * problem.length <= stripes * depth * along else _UNITS // target.plane_dim
+        )
+        radix = max(planes, min(32, planes * target.plane_dim // _power_of_two(width * across)))
+        tiling = Tiling(along, across, width, depth, stripes, planes, radix, is_narrow)
         return Tiled(tiling, target.has("progress") and target.has("atomic64"))
 
     def run(self, problem: Problem) -> None:
@@ -40,8 +48,10 @@ class Tiled:
         is_alone = rows <= tiling.rows or whole >= _LEAST_FILL * tiling.rows
         span = whole if is_alone and rows > tiling.rows else tiling.rows
         down, across = -(-rows // span), -(-problem.inner // tiling.columns)
-        extents = Extents.of(problem, tiling, span, across)
-        given = problem.operator, problem.arrays(), tiling, extents
+        ahead = _AHEAD // (span * tiling.columns * sum(x.dtype.size for x in problem.inputs))
+        extents = Extents.of(problem, tiling, span, across, 0 if is_alone else ahead)
+        lanes = math.gcd(problem.lanes, tiling.along * tiling.across)
+        given = problem.operator, problem.arrays(lanes), tiling, extents
         units = tiling.planes * tiling.depth * tiling.width
         if is_alone:
             scan_tiles[down * across, units](*given, None, None)
@@ -63,6 +73,10 @@ class Tiled:
             scan_tiles[tiles * across, units](
                 *given, Records(words, tuple(starts), tiling.radix, stage), None
             )
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()
 
 
 @cj.kernel

@@ -14,12 +14,13 @@ class Tiling:
     """A plane takes `stripes` stripes, one below the other. In each, a unit has one vector."""
 
     along: int  # the vector's items down a column
-    across: int  # or else across a row
+    across: int  # and across a row
     width: int  # lanes side by side
     depth: int  # lanes below each other
     stripes: int
     planes: int  # below each other
     radix: int  # of the records; at least `planes`
+    has_whole_rows: bool  # whether each vector has
 
     @property
     def plane_rows(self) -> int:
@@ -37,23 +38,25 @@ class Tiling:
 @cj.struct(frozen=True)
 class Extents:
     rows: int
-    inner: Any  # in vectors; None for one column
+    inner: Any  # in vectors; None if one is a whole row
     length: Any  # to divide by
     span: int  # the vectors down from one tile to the next
     tiles: tuple[Any, ...]  # as `divisors`
-    period: Any  # the length, or if that is longer than a tile, a number that is too
+    period: Any  # the length, or if that is longer than a tile, a number that is too; None for one scan
+    ahead: int  # how many tiles
     is_ragged: cj.Const[bool]  # whether the rows end within a vector
 
     @staticmethod
-    def of(problem: Problem, tiling: Tiling, span: int, across: int) -> "Extents":
-        rows, has_columns = problem.outer * problem.length, problem.inner > 1
+    def of(problem: Problem, tiling: Tiling, span: int, across: int, ahead: int) -> "Extents":
+        rows, has_columns = problem.outer * problem.length, not tiling.has_whole_rows
         return Extents(
             rows,
             problem.inner // tiling.across if has_columns else None,
             divisors((problem.outer, problem.length)),
             span // tiling.along,
             divisors((-(-rows // span), across)) if has_columns else (None,),
-            cj.FastDivmod(min(problem.length, tiling.rows + 1)),
+            cj.FastDivmod(min(problem.length, tiling.rows + 1)) if problem.outer > 1 else None,
+            ahead if ahead else None,
             rows % tiling.along != 0,
         )
 
@@ -73,25 +76,35 @@ class _Tile:
     def __init__(self, tiling: Tiling, extents: Extents, down: Any, across: Any) -> None:
         self.tiling, self.extents, self.down, self.across = tiling, extents, down, across
         span = extents.span * tiling.along
-        top, period = down * span, extents.period.divisor
+        top = down * span
+        self.count = cj.i32(cj.min(extents.rows - top, span))
+        self.first_down = self.phase = 0
+        if extents.period is None:
+            return
+        period = extents.period.divisor
         behind = position(top, extents.length)[1]
         length = getattr(extents.length[1], "divisor", extents.length[1])
         self.first_down = cj.i32((top - behind) // tiling.rows)
-        self.count = cj.i32(cj.min(extents.rows - top, span))
         self.phase = cj.select(behind == 0, 0, period - cj.u32(cj.min(length - behind, tiling.rows)))
 
     def behind(self, row: Any) -> Any:
         """How many rows of its scan come before a row. If those reach past the tile's top, so does this."""
+        if self.extents.period is None:
+            return self.tiling.rows
         return cj.i32((cj.u32(row) + self.phase) % self.extents.period)
 
     def after(self, behind: Any) -> Any:
         """`behind` for the next row."""
+        if self.extents.period is None:
+            return behind
         return cj.select(behind + 1 == cj.i32(self.extents.period.divisor), 0, behind + 1)
 
-    def next_start(self, row: Any) -> Any:
-        """The first row from this one on at which a scan starts."""
-        behind = self.behind(row)
-        return cj.select(behind == 0, row, row + cj.i32(self.extents.period.divisor) - behind)
+    def continues(self, first: Any, last: Any) -> Any:
+        """Whether no scan starts in these rows."""
+        if self.extents.period is None:
+            return (first > 0) | (self.down > 0)
+        behind = self.behind(first)
+        return last < cj.select(behind == 0, first, first + cj.i32(self.extents.period.divisor) - behind)
 
     def reach(self, rank: Any, last: Any, size: int) -> Any:
         """How many of the `rank` earlier blocks of `size` rows the scan of a block's `last` row spans."""
@@ -112,7 +125,7 @@ class _Tile:
         tiling, extents = self.tiling, self.extents
         row_number = self.down * extents.span * tiling.along + row
         if extents.inner is None:
-            return row_number, row < self.count
+            return row_number * tiling.across, row < self.count
         column = self.across * tiling.width + cj.UNIT_POS % tiling.width
         return (row_number * extents.inner + column) * tiling.across, (row < self.count) & (
             column < extents.inner
@@ -127,11 +140,27 @@ class _Tile:
         elif self.extents.is_ragged and self.count % along:
             single = arrays.one_by_one()
             items = [[self.item(first + k) for k in range(along)] for first in self.first_rows()]
-            vectors = [sum((single.read(n, 1, exists) for n, exists in each), ()) for each in items]
+            vectors = [
+                sum((single.read(n, self.tiling.across, exists) for n, exists in each), ()) for each in items
+            ]
         else:
             vectors = [arrays.read(n, lanes, exists) for n, exists in places]
         size = len(vectors[0]) // along
         return [[operator.converted(each[k * size :][:size]) for k in range(along)] for each in vectors]
+
+    def prefetch(self, arrays: Arrays) -> None:
+        tiling, extents = self.tiling, self.extents
+        rows = tiling.plane_rows if extents.inner is None else 1  # that lie together
+        for first in cj.unroll(range(0, tiling.rows, rows * cj.CUBE_DIM)):
+            if (row := (first + cj.UNIT_POS) * rows) < self.count:
+                row_number = self.down * extents.span * tiling.along + row
+                vector = (
+                    row_number
+                    if extents.inner is None
+                    else row_number * extents.inner + self.across * tiling.width
+                )
+                for x in arrays.inputs:
+                    x.prefetch(vector * tiling.across, rows * tiling.columns)
 
     def write(self, arrays: Arrays, vectors: list[list[State]]) -> None:
         if self.extents.is_ragged and self.count % self.tiling.along:
@@ -158,16 +187,21 @@ def scan_tiles(
     tickets: cj.Tensor | None,
 ) -> None:
     cj.wait_for_previous()
-    down, across, *_ = *position(cj.CUBE_POS if tickets is None else _ticket(tickets), extents.tiles), 0
+    number = cj.CUBE_POS if tickets is None else _ticket(tickets)
+    down, across, *_ = *position(number, extents.tiles), 0
     is_final = records is None or records.stage is None or records.stage == len(records.starts)
     if not is_final:  # only the tiles that publish at this level run
         down = (down + 1 << records.stage * records.bits) - 1
     tile = _Tile(tiling, extents, down, across)
+    if extents.ahead is not None:  # the memory then stays busy while cubes wait for each other
+        _Tile(tiling, extents, *(*position(number + extents.ahead, extents.tiles), 0)[:2]).prefetch(arrays)
     vectors = _in_plane(operator, tile, tile.read(arrays, operator))
     before = _before_plane(operator, tile, vectors[-1][-1], records)
-    end = tile.next_start(cj.i32(cj.PLANE_POS * tiling.plane_rows))
+    top = cj.i32(cj.PLANE_POS * tiling.plane_rows)
     for first, states in zip(tile.first_rows(), vectors, strict=True):
-        states[:] = [operator(before, state, first + k < end) for k, state in enumerate(states)]
+        states[:] = [
+            operator(before, state, tile.continues(top, first + k)) for k, state in enumerate(states)
+        ]
     if is_final:
         tile.write(arrays, vectors)
 
@@ -229,7 +263,7 @@ def _before_plane(operator: Operator, tile: _Tile, last: State, records: Records
         through = across_lanes(operator, own, tile.reach(plane, end - 1, tiling.plane_rows), planes)
         before = through
         if records is not None:
-            is_open = tile.next_start(cj.i32(0)) >= end
+            is_open = tile.continues(cj.i32(0), end - 1)
             place = tile.across * (tiling.columns // share) + team
             before = records.before(operator, through, cj.i32(tile.down), tile.first_down, is_open, place)
             before = shuffled(before, cj.UNIT_POS_PLANE | radix - 1)
