@@ -10,6 +10,7 @@ import pytest
 import cubejit as cj
 from cubejit.ops.reductions import gpu
 from cubejit.ops.reductions.gpu_kernel import Tiling
+from cubejit.ops.reductions.loads import Loads
 
 NAMES = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all")
 TYPES = (cj.f32, cj.f32, cj.f16, cj.bf16, cj.f64, cj.i8, cj.u8, cj.i16, cj.i32, cj.u64, cj.bool_)
@@ -90,15 +91,12 @@ def test_random_layouts(device):
 
 def random_plan(rng):
     def plan(problem):
-        lanes = gpu.widest_lanes(problem)
-        columns = rng.choice((1, 4, 32, 64)) if problem.columns > 1 else 1
-        team, depth, repeats = (
-            rng.choice((1, 2, 4, 8, 128 // columns)),
-            rng.choice((2, 4)),
-            rng.choice((1, 2)),
-        )
+        loads = Loads.widest(problem, may_shift=True)
+        columns = rng.choice((1 + loads.is_shifted, 4, 32)) if loads.is_across else 1
+        team = max(rng.choice((1, 2, 4, 8, 128 // columns)), loads.least_team)
+        depth, repeats = rng.choice((2, 3)), 1 if loads.is_shifted else rng.choice((1, 2))
         units, turns = max(64, columns * team), rng.choice((1, 3, 40))
-        return Tiling(units, columns, team, lanes, problem.columns > 1, depth, repeats, turns > 1), turns
+        return Tiling(units, columns, team, loads.lanes, loads.is_across, depth, repeats, loops=True), turns
 
     return plan
 
@@ -108,6 +106,15 @@ def test_any_tiling_is_right(hopper, monkeypatch):
     monkeypatch.setattr(gpu, "plan", random_plan(rng))
     for _ in range(40 if hopper.name.startswith("sim") else 6):
         check(*random_case(rng, hopper.target, 6000))
+
+
+def test_misaligned_columns_are_read_as_aligned_vectors(hopper, monkeypatch):
+    rng = random.Random(3)
+    monkeypatch.setattr(gpu, "plan", random_plan(rng))
+    for seed in range(12 if hopper.name.startswith("sim") else 2):
+        shape = rng.choice((1, 3)), rng.randrange(64, 150), rng.randrange(70, 140)
+        x = numbers(shape, (cj.f32, cj.f16, cj.i8)[seed % 3], seed)[..., rng.choice((0, 1, 6)) :]
+        check(("sum", "argmax")[seed % 2], x[:, :: rng.choice((1, -1))], 1)
 
 
 @pytest.mark.parametrize(

@@ -37,12 +37,12 @@ def test_every_device(device, shape, k, axis, dtype, largest):
 
 @pytest.mark.parametrize("name", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_random_sizes_through_every_level_of_groups_and_runs(name, monkeypatch):
-    monkeypatch.setattr(merging, "capacity", lambda target, words: 256)
+    monkeypatch.setattr(merging, "capacity", lambda target, packing: 512)
     rng = np.random.default_rng(0)
     for seed in range(24):
         length, dtype = (
             int(2 ** rng.uniform(0, 13)),
-            (cj.f32, cj.f64, cj.u8, cj.i64, cj.f16, cj.i32)[seed % 6],
+            (cj.f32, cj.f64, cj.i8, cj.i64, cj.f16, cj.e5m2, cj.bool_)[seed % 7],
         )
         x = numbers((rng.integers(1, 4), length), dtype, seed)
         with cj.device(name):

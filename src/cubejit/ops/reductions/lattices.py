@@ -33,7 +33,7 @@ class Lattice:
         for k, (step, other_step) in enumerate(self.steps):
             along = flat
             if k < len(self.divisors):
-                flat, along = divmod(flat, self.divisors[k])
+                flat, along = divided(flat, self.divisors[k])
             offset, other = offset + step * along, other + other_step * along
         return offset, other
 
@@ -46,3 +46,9 @@ def lattice(axes: Axes, is_small: bool) -> Lattice:
 
 def divisor(size: int, is_small: bool) -> Any:
     return cj.FastDivmod(size) if is_small else size
+
+
+def divided(flat: Any, by: Any) -> tuple[Any, Any]:
+    """`divmod`, of what is not negative."""
+    quotient, left = divmod(cj.u32(flat) if isinstance(by, cj.FastDivmod) else flat, by)
+    return cj.cast(quotient, flat.dtype), cj.cast(left, flat.dtype)

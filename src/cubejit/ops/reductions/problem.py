@@ -89,7 +89,7 @@ class Problem:
         results, by_columns = self.kept.size, self.columns > 1
         between, step = (results, 1) if by_columns else (1, parts)
         steps = [step * n for n in _dense_steps([axis.size for axis in self.kept.axes])]
-        states = tuple(self.sinks[0].device.empty(parts * results, t) for t in self.stage.operator.types)
+        states = _scratch(self.sinks[0].device, parts * results, self.stage.operator.types)
         stores, loads = (
             tuple(axis._replace(**{side: n}) for axis, n in zip(self.kept.axes, steps, strict=True))
             for side in ("other", "step")
@@ -117,6 +117,12 @@ def plain_form(x: cj.Array, axes: Sequence[int], out: cj.Array, operator: Operat
     stage = Stage(operator, reduced.size, initial, is_ascending=is_ascending)
     kept, reduced = kept._replace(start=kept.start + reduced.start), reduced._replace(start=0)
     return Problem((source,), (sink,), kept, reduced, stage)
+
+
+def _scratch(device: cj.Device, length: int, types: Sequence[cj.DType]) -> tuple[cj.Array, ...]:
+    """Aligned arrays from one allocation, since each costs the host a microsecond or two."""
+    memory = device.empty((len(types), cj.div_ceil(length * max(t.size for t in types), 256) * 256), cj.u8)
+    return tuple(memory[k].view(dtype)[:length] for k, dtype in enumerate(types))
 
 
 def _flat(x: cj.Array) -> tuple[cj.Array, int]:

@@ -1,13 +1,42 @@
 """An entry stands for an element and its index. No two of a row are equal, and the better is the lesser."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.parts.teams import State
-from cubejit.ops.reductions.operators import widened
+from cubejit.ops.reductions.operators import chosen, widened
 
-Entry = State  # one u64 if both fit it, or else the element's and the index's
+Entry = tuple[Any, ...]  # of unsigned words
+
+
+@dataclass(frozen=True)
+class Packing:
+    """The element's rank is in the high bits of the first word, and the index in the low bits of the last."""
+
+    word: cj.DType
+    words: int
+    index_bits: int
+    is_largest: bool
+
+    @staticmethod
+    def tightest(dtype: cj.DType, length: int, is_largest: bool) -> "Packing":
+        for word in cj.u32, cj.u64:
+            if (spare := word.bits - _ranked_as(dtype).bits) > 0 and length <= 1 << spare:
+                return Packing(word, 1, spare, is_largest)
+        return Packing(cj.u64, 2, cj.u64.bits, is_largest)
+
+    @property
+    def nbytes(self) -> int:
+        return self.words * self.word.size
+
+    def entry(self, element: Any, index: Any) -> Entry:
+        rank = _rank(cj.cast(element, _ranked_as(element.dtype)))
+        rank, index = self.word(~rank if self.is_largest else rank), self.word(index)
+        return (rank << self.index_bits | index,) if self.words == 1 else (rank, index)
+
+    def index(self, entry: Entry) -> Any:
+        return cj.index(entry[-1] & (1 << self.index_bits) - 1)
 
 
 @cj.struct(frozen=True)
@@ -15,66 +44,59 @@ class Candidates:
     """Of each row of `x`: the elements of some groups, and then those from `tail` on."""
 
     x: Any
+    packing: cj.Const[Packing]
     count: int
-    groups: Any  # their numbers, for each row; None for no groups
-    group_bits: int
-    tail: int
-    is_largest: cj.Const[bool]
-    words: cj.Const[int]  # of an entry
+    groups: Any = None  # their numbers, for each row
+    group_bits: int = 0
+    tail: int = 0
 
     def row(self, number: Any) -> tuple[Any, ...]:
         return unravel(number, self.x.shape[:-1])
 
     def entry(self, row: tuple[Any, ...], place: Any) -> Entry:
-        """Past the last candidate, it is `worst`."""
         index = cj.min(place, self.count - 1)
         if self.groups is not None:
             grouped, group = self.groups.shape[-1] << self.group_bits, index >> self.group_bits
             first = cj.index(self.groups[*row, cj.min(group, self.groups.shape[-1] - 1)])
             in_group = index + ((first - group) << self.group_bits)
             index = cj.select(index < grouped, in_group, index - grouped + self.tail)
-        rank = _rank(self.x[*row, index])
-        rank = cj.u64(~rank if self.is_largest else rank)
-        entry = (rank << 32 | cj.u64(cj.u32(index)),) if self.words == 1 else (rank, cj.u64(index))
-        return or_worst(place < self.count, entry)
+        return or_worst(place < self.count, self.packing.entry(self.x[*row, index], index))
 
 
 @cj.struct(frozen=True)
 class Results:
     x: Any
-    values: Any  # None if only the indices are wanted
+    packing: cj.Const[Packing]
     indices: Any
+    values: Any = None
 
     def put(self, row: Any, place: Any, entry: Entry) -> None:
-        at = unravel(row, self.x.shape[:-1])
-        index = cj.index(cj.u32(entry[0]) if len(entry) == 1 else entry[1])
+        at, index = unravel(row, self.x.shape[:-1]), self.packing.index(entry)
         if place < self.indices.shape[-1]:
             self.indices[*at, place] = index
             if self.values is not None:
                 self.values[*at, place] = cj.cast(self.x[*at, index], self.values.dtype)
 
 
-def worst(words: int) -> Entry:
-    return (cj.u64(cj.u64.limits[1]),) * words
-
-
 def or_worst(exists: Any, entry: Entry) -> Entry:
-    return either(exists, entry, worst(len(entry)))
-
-
-def either(condition: Any, a: Entry, b: Entry) -> Entry:
-    return tuple(cj.select(condition, x, y) for x, y in zip(a, b, strict=True))
+    return chosen(exists, entry, tuple(word.dtype.limits[1] for word in entry))
 
 
 def is_before(a: Entry, b: Entry) -> Any:
     return a[0] < b[0] if len(a) == 1 else (a[0] < b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
 
 
+def _ranked_as(dtype: cj.DType) -> cj.DType:
+    """A type that holds it, and is an integer or has IEEE's bits."""
+    if dtype.size == 1 and not dtype.is_integer:
+        return cj.bf16 if dtype.is_float else cj.u8
+    return dtype if dtype.size < 4 else widened(dtype)
+
+
 def _rank(element: Any) -> Any:
     """An unsigned integer in the elements' order, where the zeros are equal and so are the NaNs, on top."""
-    element = cj.cast(element, widened(element.dtype))
     dtype = element.dtype
-    unsigned = cj.u32 if dtype.size == 4 else cj.u64
+    unsigned = {1: cj.u8, 2: cj.u16, 4: cj.u32, 8: cj.u64}[dtype.size]
     bits, sign = cj.reinterpret(element, unsigned), unsigned(1 << dtype.bits - 1)
     if not dtype.is_float:
         return bits if dtype is unsigned else bits ^ sign

@@ -1,40 +1,50 @@
 """A merge sort that keeps only the first `k` of every run: within cubes, and then across them."""
 
+import operator
+from collections.abc import Sequence
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.selection.entries import Candidates, Entry, Results, either, is_before, or_worst
+from cubejit.ops.selection import runs
+from cubejit.ops.selection.entries import Candidates, Entry, Packing, Results
 
-_SHARE = 8  # the entries that a unit has at a time
+_SHARE = 8  # the entries that a unit has at a time; twice as many are slower to start, and search less
+_LONG_RUN = 64
 _UNITS = 128
+_MOST_BYTES = 64 << 10  # that a cube sorts, so that a processor has room for several
 
 
-def capacity(target: cj.Target, words: int) -> int:
+def capacity(target: cj.Target, packing: Packing) -> int:
     """The most entries that one cube sorts."""
-    units = min(target.max_cube_units // words, target.shared_bytes // ((_SHARE + 1) * words * cj.u64.size))
-    return _SHARE << units.bit_length() - 1
+    nbytes = min(_MOST_BYTES, target.shared_bytes * _SHARE // (_SHARE + 1))
+    return 1 << min(target.max_cube_units * _SHARE, nbytes // packing.nbytes).bit_length() - 1
 
 
 def sort_best(candidates: Candidates, results: Results) -> None:
-    device, words, k = candidates.x.device, candidates.words, results.indices.shape[-1]
-    rows, most = results.indices.size // k, capacity(device.target, words) // _SHARE
-    team = 1 << (cj.div_ceil(candidates.count, _SHARE) - 1).bit_length()
-    if team > most:
-        team = most if rows * team < device.target.processors * most else min(most, 4 * _UNITS)
-    fewest = device.target.plane_dim if rows * team <= _UNITS else min(most, _UNITS)
-    units, runs = max(team, fewest), cj.div_ceil(candidates.count, team * _SHARE)
-    longest = cj.div_ceil(k, _SHARE) * _SHARE
-    lengths = [min(longest, team * _SHARE << level) for level in range((runs - 1).bit_length() + 1)]
-    counts = [cj.div_ceil(runs, 1 << level) for level in range(len(lengths))]
-    room = max(map(int.__mul__, lengths, counts))
-    spare = [_Runs([device.empty((rows, room), cj.u64) for _ in range(words)]) for _ in lengths[1:3]]
-    sinks = [*(spare[level % 2] for level in range(len(lengths) - 1)), results]
+    device, packing, k = candidates.x.device, candidates.packing, results.indices.shape[-1]
+    rows, most = results.indices.size // k, capacity(device.target, packing)
+    is_busy = rows * candidates.count >= device.target.processors * most
+    share = _SHARE << (is_busy and k >= _LONG_RUN)
+    team = min(1 << (cj.div_ceil(candidates.count, share) - 1).bit_length(), most // share)
+    usual = min(_UNITS, most // share)
+    units = max(team, device.target.plane_dim if rows * team <= usual else usual)
 
-    cubes = cj.div_ceil(rows * team, units)
-    _sort_in_cubes[(cubes, runs), units](candidates, sinks[0], rows, team.bit_length() - 1, longest)
-    for level in range(1, len(lengths)):
-        grid = rows, counts[level], lengths[level] // _SHARE
-        _merge_runs.over(grid)(sinks[level - 1], sinks[level], counts[level - 1], *lengths[level - 1 :][:2])
+    # At each level, every row has so many runs of this length. The last level's are the results.
+    first, longest = cj.div_ceil(candidates.count, team * share), cj.div_ceil(k, share) * share
+    levels = range((first - 1).bit_length() + 1)
+    counts = [cj.div_ceil(first, 1 << level) for level in levels]
+    lengths = [min(longest, team * share << level) for level in levels]
+    room = rows, max(map(operator.mul, counts, lengths))
+    spare = [_Runs([device.empty(room, packing.word) for _ in range(packing.words)]) for _ in levels[1:3]]
+    sinks = [*(spare[level % 2] for level in levels[:-1]), results]
+
+    _sort_in_cubes[(cj.div_ceil(rows * team, units), first), units](
+        candidates, sinks[0], rows, team.bit_length() - 1, longest, share
+    )
+    for before, level in zip(levels, levels[1:], strict=False):
+        _merge_runs[(cj.div_ceil(lengths[level], usual * share), counts[level], rows), usual](
+            sinks[before], sinks[level], counts[before], lengths[before], lengths[level], share
+        )
 
 
 @cj.struct(frozen=True)
@@ -51,92 +61,84 @@ class _Runs:
         return tuple(array[row, place] for array in self.words)
 
 
+@cj.struct(init=False)
+class _Tile:
+    """A share of entries for each unit, in shared memory. A gap after each spreads them over the banks."""
+
+    words: list[Any]
+    share: cj.Const[int]
+
+    def __init__(self, like: Sequence[Any], share: int) -> None:
+        self.words, self.share = [cj.shared(cj.CUBE_DIM * (share + 1), word.dtype) for word in like], share
+
+    def get(self, place: Any) -> Entry:
+        return tuple(array[self._padded(place)] for array in self.words)
+
+    def put(self, place: Any, entry: Entry) -> None:
+        for array, word in zip(self.words, entry, strict=True):
+            array[self._padded(place)] = word
+
+    def put_share(self, entries: list[Entry]) -> None:
+        for n, entry in enumerate(entries):
+            for array, word in zip(self.words, entry, strict=True):
+                array[cj.UNIT_POS * (self.share + 1) + n] = word
+
+    def _padded(self, place: Any) -> Any:
+        return cj.i32(place) + (cj.i32(place) >> self.share.bit_length() - 1)
+
+
 @cj.kernel(checked=False)
-def _sort_in_cubes(candidates: Candidates, sink: Any, rows: int, levels: int, longest: int) -> None:
+def _sort_in_cubes(
+    candidates: Candidates, sink: Any, rows: int, levels: int, longest: int, share: cj.Const[int]
+) -> None:
     """`2**levels` units sort a row, or the part of it that the grid's y says."""
     unit, levels, longest = cj.i32(cj.UNIT_POS), cj.i32(levels), cj.i32(longest)
     team, teams = 1 << levels, cj.i32(cj.CUBE_DIM) >> levels
     top = cj.CUBE_POS_X * cj.index(teams)
     row = candidates.row(cj.min(top + cj.index(unit >> levels), rows - 1))
-    first = cj.CUBE_POS_Y * (cj.CUBE_DIM * _SHARE) + cj.index(unit & team - 1)
+    first = cj.CUBE_POS_Y * (cj.CUBE_DIM * share) + cj.index(unit & team - 1)
     cj.wait_for_previous()
-    own = _sorted([candidates.entry(row, first + n * cj.index(team)) for n in cj.unroll(range(_SHARE))])
+    own = runs.in_order([candidates.entry(row, first + n * cj.index(team)) for n in cj.unroll(range(share))])
     cj.allow_next()
-
-    # A gap after each share spreads the units over the banks.
-    kept = [cj.shared(cj.CUBE_DIM * (_SHARE + 1), cj.u64) for _ in own[0]]
-
-    def get(place: Any) -> Entry:
-        return tuple(array[place + (place >> 3)] for array in kept)
-
-    def put() -> None:
-        for n, entry in enumerate(own):
-            for array, word in zip(kept, entry, strict=True):
-                array[unit * (_SHARE + 1) + n] = word
-
-    put()
-    length = cj.i32(_SHARE)
+    tile, length = _Tile(own[0], share), cj.i32(share)
+    tile.put_share(own)
     for level in range(levels):
         merged = cj.min(2 * length, longest)
-        pair, start = map(cj.i32, divmod(cj.u32(unit * _SHARE), cj.u32(merged)))
+        pair, start = map(cj.i32, divmod(cj.u32(unit * share), cj.u32(merged)))
         is_busy = pair < cj.CUBE_DIM >> level + 1
         cj.sync_cube()
         if is_busy:
-            own[:] = _merged(get, 2 * pair * length, length, length, start)
+            own[:] = runs.merged(tile.get, 2 * pair * length, (length, length), start, share)
         cj.sync_cube()
         if is_busy:
-            put()
+            tile.put_share(own)
         length = merged
     cj.sync_cube()
     for place in range(unit, teams * length, cj.CUBE_DIM):
         run, along = map(cj.index, divmod(cj.u32(place), cj.u32(length)))
         if top + run < rows:
-            sink.put(top + run, cj.CUBE_POS_Y * cj.index(length) + along, get(place))
+            sink.put(top + run, cj.CUBE_POS_Y * cj.index(length) + along, tile.get(place))
 
 
 @cj.kernel(checked=False)
-def _merge_runs(source: _Runs, sink: Any, count: int, length: int, merged: int) -> None:
-    row, pair, share = cj.position()
-    second, start = cj.select(2 * pair + 1 < count, length, 0), share * _SHARE
-    entries = _merged(lambda place: source.get(row, place), 2 * pair * length, length, second, start)
-    for n, entry in enumerate(entries):
-        sink.put(row, pair * merged + start + n, entry)
-
-
-@cj.func
-def _merged(get: Any, a: Any, a_length: Any, b_length: Any, start: Any) -> list[Entry]:
-    """A unit's share, from `start`, of two runs merged. One begins at `a`, and the other follows it."""
-    b, end = a + a_length, a + a_length + b_length
-    low, high = cj.max(start - b_length, 0), cj.min(start, a_length)
-    while low < high:  # how many of those before `start` come from the first run
-        middle = (low + high) >> 1
-        is_too_many = is_before(get(b + start - 1 - middle), get(a + middle))
-        low, high = cj.select(is_too_many, low, middle + 1), cj.select(is_too_many, middle, high)
-
-    def within(place: Any, limit: Any) -> Entry:
-        return or_worst(place < limit, get(cj.min(place, limit - 1)))
-
-    i, j, entries = a + low, b + start - high, []
-    from_a, from_b = within(i, b), within(j, end)
-    for _ in cj.unroll(range(_SHARE)):
-        takes_b = is_before(from_b, from_a)
-        entries.append(either(takes_b, from_b, from_a))
-        place = cj.select(takes_b, j, i) + 1
-        following = within(place, cj.select(takes_b, end, b))
-        i, j = cj.select(takes_b, i, place), cj.select(takes_b, place, j)
-        from_a, from_b = either(takes_b, from_a, following), either(takes_b, following, from_b)
-    return entries
-
-
-def _sorted(entries: list[Entry]) -> list[Entry]:
-    """Batcher's odd-even network, for a power of two."""
-    return _joined(_sorted(entries[::2]), _sorted(entries[1::2])) if len(entries) > 1 else entries
-
-
-def _joined(a: list[Entry], b: list[Entry]) -> list[Entry]:
-    if len(a) == 1:
-        is_swapped = is_before(b[0], a[0])
-        return [either(is_swapped, b[0], a[0]), either(is_swapped, a[0], b[0])]
-    even, odd = _joined(a[::2], b[::2]), _joined(a[1::2], b[1::2])
-    inner = (entry for x, y in zip(odd, even[1:], strict=False) for entry in _joined([x], [y]))
-    return [even[0], *inner, odd[-1]]
+def _merge_runs(source: _Runs, sink: Any, count: int, length: int, merged: int, share: cj.Const[int]) -> None:
+    """A cube makes one tile of the run that two give. The grid has tiles, pairs of runs and rows."""
+    unit, pair, row, size = cj.UNIT_POS, cj.CUBE_POS_Y, cj.CUBE_POS_Z, cj.CUBE_DIM * share
+    a, b_length = 2 * pair * length, cj.select(2 * pair + 1 < count, length, 0)
+    start, stop = (cj.min((cj.CUBE_POS_X + n) * size, length + b_length) for n in (0, 1))
+    cj.wait_for_previous()
+    cut = runs.cut(lambda at: source.get(row, at), a, length, b_length, cj.select(unit & 1, stop, start))
+    cj.allow_next()
+    before, total = cj.plane.broadcast(cut, 0), stop - start
+    from_a = cj.plane.broadcast(cut, 1) - before
+    tile, places = _Tile(source.words, share), [unit + n for n in cj.unroll(range(0, size, cj.CUBE_DIM))]
+    for place in places:
+        first = cj.select(place < from_a, before, length + start - before - from_a)
+        tile.put(place, source.get(row, a + cj.select(place < total, first + place, 0)))
+    cj.sync_cube()
+    own = runs.merged(tile.get, 0, (cj.i32(from_a), cj.i32(total - from_a)), cj.i32(unit * share), share)
+    cj.sync_cube()
+    tile.put_share(own)
+    cj.sync_cube()
+    for place in range(unit, cj.min(size, merged - cj.CUBE_POS_X * size), cj.CUBE_DIM):
+        sink.put(row, pair * merged + cj.CUBE_POS_X * size + place, tile.get(place))

@@ -1,0 +1,94 @@
+"""How a GPU's aligned vector loads cover a problem's elements. A slot is one load."""
+
+import math
+from dataclasses import dataclass
+
+import cubejit as cj
+from cubejit.ops.reductions.problem import Problem
+
+WIDEST = 16  # bytes
+_MOST_RESULTS = 8  # of a load, since each takes registers
+_RAGGED_VECTORS = 8  # from this length on, loose ends cost less than narrow loads
+_RAGGED_ROWS = 64
+
+
+@dataclass(frozen=True)
+class Loads:
+    """Lanes lie along the innermost axis. Where that is not whole aligned vectors, the loads are ragged.
+
+    Along a reduced axis, every row then has equally many vectors, and the rest are loose ends. Across
+    results, a unit reads rows that are equally misaligned, and the first and last row are the loose ends.
+    """
+
+    problem: Problem
+    lanes: int
+
+    @staticmethod
+    def widest(problem: Problem, may_shift: bool) -> "Loads":
+        """`may_shift` allows ragged loads across results."""
+        is_across, reduced = problem.columns > 1, problem.reduced
+        inner = (problem.kept if is_across else reduced).inner
+        lanes = WIDEST // max(x.dtype.size for x in problem.sources) if inner.step == 1 else 1
+        may_be_ragged = problem.stage.operator.is_commutative
+        if is_across:
+            lanes = min(lanes, _MOST_RESULTS)
+            may_be_ragged &= may_shift and reduced.size == reduced.inner.size >= _RAGGED_ROWS
+            may_be_ragged &= reduced.inner.step >= inner.size
+        if may_be_ragged and inner.size >= _RAGGED_VECTORS * lanes * (1 if is_across else 2):
+            return Loads(problem, lanes)
+        return Loads(problem, math.gcd(lanes, Loads(problem, lanes)._aligned_lanes))
+
+    @property
+    def is_across(self) -> bool:
+        """Whether the lanes are of different results."""
+        return self.problem.columns > 1
+
+    @property
+    def is_ragged(self) -> bool:
+        return self._aligned_lanes % self.lanes > 0
+
+    @property
+    def is_shifted(self) -> bool:
+        return self.is_across and self.is_ragged
+
+    @property
+    def nbytes(self) -> int:
+        return self.lanes * sum(x.dtype.size for x in self.problem.sources)
+
+    @property
+    def lead(self) -> int:
+        """How many elements of the sources come before their first aligned vector."""
+        source = self.problem.sources[0]
+        return -(source.address // source.dtype.size) % self.lanes
+
+    @property
+    def in_row(self) -> int:
+        """The slots along the innermost reduced axis."""
+        size = self.problem.reduced.inner.size
+        if self.is_across:
+            return size - 2 * self.is_ragged
+        return (size - (self.lanes - 1) * self.is_ragged) // self.lanes
+
+    @property
+    def slots(self) -> int:
+        """Of one result."""
+        return self.problem.reduced.with_inner().size * self.in_row
+
+    def vectors(self, results: int) -> int:
+        """How many loads side by side reach so many results, which are whole innermost axes."""
+        if not self.is_across:
+            return results
+        size = self.problem.kept.inner.size
+        return results // size * (cj.div_ceil(size, self.lanes) + self.is_ragged)
+
+    @property
+    def least_team(self) -> int:
+        return self.lanes // math.gcd(self.lanes, self.problem.reduced.inner.step) if self.is_shifted else 1
+
+    @property
+    def _aligned_lanes(self) -> int:
+        kept, reduced = self.problem.kept, self.problem.reduced
+        if any(x.alignment < WIDEST for x in self.problem.sources):
+            return 1
+        along, others = (kept, reduced) if self.is_across else (reduced, kept)
+        return math.gcd(kept.start, along.inner.size, *(axis.step for axis in along.axes[:-1] + others.axes))
