@@ -25,6 +25,9 @@ from cubejit.ir import DType, Region, ops
 from cubejit.ir.dtypes import bool_
 
 MAX_RETRACES = 32
+# A loop inside this many others is not traced again on its first visit. It leaves that to them, which all
+# may have to anyway: so loops nested n deep are traced a few times n, and not n**2 / 2.
+DEEP = 4
 
 
 @dataclass
@@ -35,6 +38,7 @@ class Lesson:
     """
 
     at_run_time: bool = False
+    is_new: bool = True
     carried: dict[str, DType] = field(default_factory=dict)
     inner: dict[Any, Lesson] = field(default_factory=dict)
 
@@ -50,13 +54,20 @@ class Lesson:
         return trace.lessons.setdefault((calls, trace.visits[calls]), Lesson())
 
 
-def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Place, DType]) -> None:
-    """Traces the body, again and again, until what it hands on has the form of what it was given."""
+def trace_loop(
+    scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Place, DType], tests_first: bool
+) -> None:
+    """Traces the body, again and again, until what it hands on has the form of what it was given.
+
+    It `tests_first` if an iteration may leave before it has changed anything.
+    """
     trace, op = current(), scope.op
     varying |= _likely_to_vary(scope, lesson)
     paths = [Path(scope.watch(), None, op)]
     header = Join(paths, scope.names, varying)
     rewind = scopes.checkpoint()
+    unsettled, may_stay_unsettled = trace.unsettled_loops, lesson.is_new and trace.loop_depth >= DEEP
+    lesson.is_new = False
     for _ in range(MAX_RETRACES):
         region = Region(args=header.new_values(None))
         op.regions, scope.paths = [region], []
@@ -70,12 +81,17 @@ def trace_loop(scope: Scope, iteration: Body, lesson: Lesson, varying: dict[Plac
                 # As in `1 / count` before `count += 1`: what stopped the trace may not be a constant.
                 varying = {(key, 0): bool_ for key in _assigned_cells(scope)} | varying
             joined = Join(paths, scope.names, varying)
-            settled = joined.form() == header.form()
+            settled = joined.form() == header.form() and trace.unsettled_loops == unsettled
             if settled and failure:
                 raise failure
         if settled:
             break
-        header = joined
+        if may_stay_unsettled and scope.paths and not failure:
+            trace.unsettled_loops += 1
+            if repeats and tests_first:  # then what it hands on can also leave it
+                scope.paths.append(paths[-1])
+            break
+        header, trace.unsettled_loops = joined, unsettled
         rewind()
     else:
         raise CompileError("The form of this loop's variables is different in every iteration.")
@@ -116,6 +132,7 @@ def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[boo
     trace = current()
     outer = trace.lessons, trace.visits
     trace.lessons, trace.visits = lesson.inner, Counter()
+    trace.loop_depth += 1
     try:
         return scopes.run_to_end(lambda: iteration(functools.partial(_keep_going_if, scope)))[0], None
     except ForbiddenChangeError:
@@ -125,6 +142,7 @@ def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[boo
         return True, error
     finally:
         trace.lessons, trace.visits = outer
+        trace.loop_depth -= 1
 
 
 def _keep_going_if(scope: Scope, condition: Any) -> None:

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any, TypeVar, cast
-from weakref import WeakSet
 
 import numpy as np
 
@@ -16,12 +15,11 @@ from cubejit.frontend.origins import GENERATED, is_frozen
 from cubejit.frontend.overloads import is_overloaded, overload_of, stand_in_for
 from cubejit.frontend.rewrite import rewrite
 from cubejit.frontend.syntax import HOOKS
-from cubejit.frontend.trace import active
+from cubejit.frontend.trace import active, step
 from cubejit.frontend.values import Number
 from cubejit.ir.dtypes import as_dtype
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_helpers: WeakSet[Any] = WeakSet()
 _INSIDE_HELPER = f"{GENERATED}_helper"  # begins the qualified name of a function that was rewritten with one
 
 
@@ -42,20 +40,24 @@ def func(function: _Function) -> _Function:
         return function
     if not isinstance(function, FunctionType):
         raise CompileError(f"cj.func and cj.kernel take a Python function, not {function!r}.")
-    text = Text(function)
+    return cast(_Function, _helper_of(function, Text(function)))
 
+
+def _helper_of(function: FunctionType, text: Text) -> Callable[..., Any]:
+    # cloudpickle copies this with its globals, so it names only one, which goes by its name.
     @functools.wraps(function)
     def helper(*args: Any, **kwargs: Any) -> Any:
-        if active.get() is None:
-            return function(*args, **kwargs)
-        return _with_control_flow(function, text)(*args, **kwargs)
+        return _meaning(function, text)(*args, **kwargs)
 
-    _helpers.add(helper)
-    return cast(_Function, helper)
+    return helper
+
+
+def _meaning(function: FunctionType, text: Text) -> FunctionType:
+    return function if active.get() is None else _with_control_flow(function, text)
 
 
 def is_helper(function: Any) -> bool:
-    return isinstance(function, FunctionType) and function in _helpers
+    return isinstance(function, FunctionType) and function.__code__ in _helper_of.__code__.co_consts
 
 
 def _with_control_flow(function: FunctionType, text: Text) -> FunctionType:
@@ -121,6 +123,7 @@ def callable_in_kernel(function: Any) -> Any:
     if isinstance(function, type) and issubclass(function, np.generic):
         return lambda *args: (as_dtype(function) if _any_run_time(args) else function)(*args)  # type: ignore[misc]
     if isinstance(function, FunctionType):
+        step()
         return _with_calls(function)
     if isinstance(function, MethodType):
         return MethodType(callable_in_kernel(function.__func__), function.__self__)

@@ -18,7 +18,7 @@ from cubejit.frontend.objects import globals_of
 from cubejit.frontend.primitives import truth
 from cubejit.frontend.rewrite import RETURN
 from cubejit.frontend.scopes import Body, Jump, Scope, cleanup
-from cubejit.frontend.trace import active
+from cubejit.frontend.trace import active, step
 from cubejit.frontend.values import Scalar
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
     "indexable",
     "not_",
     "or_",
+    "step",
     "truth",
 ]
 

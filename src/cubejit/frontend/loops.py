@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
@@ -15,12 +15,11 @@ from cubejit.frontend.primitives import apply, cast, truth
 from cubejit.frontend.promotion import fits
 from cubejit.frontend.scopes import Body, Jump, Scope
 from cubejit.frontend.snapshots import ForbiddenChangeError, Snapshot
-from cubejit.frontend.trace import current
+from cubejit.frontend.trace import current, step
 from cubejit.frontend.values import is_const
 from cubejit.ir import ops
 from cubejit.ir.dtypes import index
 
-MAX_UNROLLED = 1_000_000
 UNROLLED_WHILE = 128  # a `while` with a compile-time condition runs at run time if it is longer
 
 
@@ -117,7 +116,7 @@ class Loop:
             return None
 
         def trace(scope: Scope) -> None:
-            trace_loop(scope, iteration, Lesson.here(), {(id(counter), 0): index})
+            trace_loop(scope, iteration, Lesson.here(), {(id(counter), 0): index}, entered is not True)
             if counted is not whole:
                 finished = counted.includes(counter[0]) == whole.includes(counter[0])
                 ok = truth((counted.stop == whole.stop) | finished)
@@ -140,10 +139,10 @@ class Loop:
                 lesson.at_run_time = True
                 rewind()
                 start.restore()
-        return self._at_run_time(lambda scope: trace_loop(scope, iteration, lesson, {}), test)
+        return self._at_run_time(lambda scope: trace_loop(scope, iteration, lesson, {}, False), test)
 
     def _unrolled(self, iterable: Iterable[Any]) -> Jump | None:
-        for item in _limited(iterable):
+        for item in iterable:
             if jump := self._iterate(item):
                 return jump
         return self._else()
@@ -151,7 +150,7 @@ class Loop:
     def _unrolled_while(self, test: Body, start: Snapshot) -> Jump | None:
         trace = current()
         size, jumps, movable = trace.size, _recorded_jumps(), True
-        for count in _limited(itertools.count()):
+        for count in itertools.count():
             condition = truth(test())
             if condition is False:
                 break
@@ -167,6 +166,7 @@ class Loop:
         return self._else()
 
     def _iterate(self, *item: Any) -> Jump | None:
+        step()
         if self.continue_label is None:
             return self.body(*item)  # type: ignore[no-any-return]
         scope = Scope.around(scopes.new_block(), self.continue_label, self.body, roots=item)
@@ -193,16 +193,6 @@ class Loop:
 
 class _NeedsRunTime(scopes.Signal):
     """A `while` loop cannot be unrolled after all."""
-
-
-def _limited(iterable: Iterable[Any]) -> Iterator[Any]:
-    for count, item in enumerate(iterable):
-        if count >= MAX_UNROLLED:
-            raise CompileError(
-                f"This loop runs at compile time and has not ended after {MAX_UNROLLED:,} iterations. "
-                "For a run-time loop, write `for k in range(n)`."
-            )
-        yield item
 
 
 def _recorded_jumps() -> int:

@@ -22,7 +22,7 @@ _JUMP = f"{GENERATED}_jump__"
 
 
 def rewrite(node: Definition, control_flow: bool) -> Definition:
-    """Without `control_flow`, only calls change: they may then take run-time values."""
+    """Without `control_flow`, calls may then take run-time values, and loops count their steps."""
     rewritten: Definition = (_ControlFlow() if control_flow else _Calls()).visit(node)
     return syntax.located(rewritten)
 
@@ -50,6 +50,16 @@ class _Calls(syntax.Transformer):
             node,
             ast.FormattedValue(hook("converted", node.value, chr(node.conversion), node.format_spec), -1),
         )
+
+    def visit_For(self, node: ast.For) -> Any:
+        return _counting_steps(self.generic_visit(node))
+
+    def visit_While(self, node: ast.While) -> Any:
+        return _counting_steps(self.generic_visit(node))
+
+    def visit_comprehension(self, node: ast.comprehension) -> ast.comprehension:
+        self.generic_visit(node).ifs.insert(0, at(node.iter, hook("step")))
+        return node
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.ExceptHandler:
         self.generic_visit(node)
@@ -128,7 +138,7 @@ class _Expressions(_Calls):
         self.steps[node.func] = 1
         super().visit_Call(node)
         match node.args:
-            case [ast.GeneratorExp(_, [ast.comprehension(_, items, [], 0) as loop]) as generator, *_]:
+            case [ast.GeneratorExp(_, [ast.comprehension(_, items, [_step], 0) as loop]) as generator, *_]:
                 if called in ("sum", "min", "max", "any", "all"):
                     loop.iter = name(_ITEMS)
                     node.args[0] = hook(
@@ -282,6 +292,11 @@ class _ControlFlow(_Expressions):
         if not node.finalbody:
             return node
         return at(node, ast.With([ast.withitem(hook("cleanup"))], [node]))
+
+
+def _counting_steps(loop: ast.For | ast.While) -> ast.stmt:
+    loop.body.insert(0, syntax.at_head_of(loop, ast.Expr(hook("step"))))
+    return loop
 
 
 def _declarations(nonlocal_names: list[str], global_names: list[str]) -> list[ast.stmt]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cubejit.frontend.scopes import Scope
 
 MAX_OPERATIONS = 150_000
+MAX_STEPS = 2_000_000
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
@@ -30,6 +31,19 @@ def current() -> Trace:
     return trace
 
 
+def step() -> bool:
+    """Counts an iteration or a call of Python that runs at compile time."""
+    if trace := active.get():
+        trace.steps += 1
+        if trace.steps > MAX_STEPS:
+            raise CompileError(
+                f"This runs at compile time, and has not ended after {MAX_STEPS:,} iterations and calls. "
+                "For a run-time loop, write `for k in range(n)` in a kernel or a @cj.func function. "
+                "Compute a large table before the launch."
+            )
+    return True
+
+
 class Trace(Builder):
     """A builder that stamps each operation with the user's line that is running."""
 
@@ -39,9 +53,11 @@ class Trace(Builder):
         self.target = target
         self.checked = checked
         self.real = real
-        self.size = 0
+        self.size = self.steps = 0
         self.scopes: list[Scope] = []  # outermost first
         self.lessons: dict[Any, Lesson] = {}  # what tracing a loop taught, for when it is traced again
+        self.loop_depth = 0
+        self.unsettled_loops = 0  # recorded wrongly, so that a loop around them must be traced again
         self.visits: Counter[Any] = Counter()
         self.positions: dict[str, Value] = {}
         self.freed: list[Buffer] = []
