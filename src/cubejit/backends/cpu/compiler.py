@@ -9,6 +9,8 @@ from cubejit.device.backend import Compiler, Source
 from cubejit.ir import Cubes, Program
 from cubejit.targets.cpu import cpu_target
 
+MOST_BLOCKS = 12_000  # that are optimised: LLVM allocates registers in time quadratic in their number
+
 
 class CpuCompiler(Compiler):
     def __init__(self, machine: Machine, threads: int) -> None:
@@ -31,4 +33,4 @@ class CpuCompiler(Compiler):
         return Source(program, text, (jit.LLVM_VERSION, machine.triple, machine.name, machine.features))
 
     def assemble(self, source: Source) -> bytes:
-        return jit.assemble(source.text, self.machine)
+        return jit.assemble(source.text, self.machine, optimize=source.text.count(":\n") <= MOST_BLOCKS)

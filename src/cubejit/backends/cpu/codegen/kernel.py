@@ -40,7 +40,7 @@ def _write(gang: Gang, program: Program, plan: Plan, is_flat: bool, bets: Bets) 
     values, addresses = _arguments(f, program, grid.arguments)
     scratch = Scratch(f, scratch_base)
     addresses |= _shared_arrays(gang, program, scratch)
-    memory = Memory(gang, scratch, addresses, values)
+    memory = Memory(gang, scratch, addresses, values, plan.is_compact)
     scheduler = Scheduler(gang, plan, scratch, Reporter(gang, report, watcher, program))
     atomics = Atomics(memory)
     for attr in accumulations(program):

@@ -76,11 +76,12 @@ class Memory:
         scratch: Scratch,
         addresses: dict[Buffer, Node],
         params: Mapping[Value, Uniform],
+        is_compact: bool,
     ) -> None:
         self.gang, self.f = gang, gang.f
         self.scratch = scratch
         self.addresses = addresses
-        self._params = params
+        self._params, self._is_compact = params, is_compact
         self.streams, self.neighbours = Streams(gang.f), Neighbours(gang.f)
         self.goes_forward = FALSE  # whether the access being written is one of a stream
         self._stack_left = STACK_BYTES
@@ -256,7 +257,8 @@ class Memory:
         gang, f = self.gang, self.f
         if not window:
             return one_by_one()
-        if buffer.space == "global" and window.is_likely:
+        is_compact = self._is_compact and buffer.space == "global"
+        if buffer.space == "global" and window.is_likely and not is_compact:
             is_large = f.compare("ule", word(LARGE // buffer.dtype.size), self.span(buffer))
             self.streams.follow(
                 f.all_of(self.goes_forward, is_large), window.address, window.length * buffer.dtype.size
@@ -264,7 +266,11 @@ class Memory:
         is_full, otherwise = gang.surely_all(mask), one_by_one
         if self._can_mask(buffer, window):
             otherwise = partial(either, f, window.holds, masked, one_by_one)
-            if not gang.hints.verdict(mask) or gang.versions.is_doubtful(is_full):
+            if (
+                not gang.hints.verdict(mask)
+                or gang.versions.is_doubtful(is_full)
+                or (is_compact and not is_full.number)
+            ):
                 return otherwise()
         holds = gang.versions.assume(window.holds) if window.is_likely else window.holds
         return either(f, f.jointly(gang.versions.assume(is_full), holds), wide, otherwise)

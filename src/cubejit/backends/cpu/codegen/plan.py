@@ -18,6 +18,7 @@ from cubejit.passes.rewriting import merges
 
 PLANE = 32
 GUESSED_TRIPS = 16
+MANY_ACCESSES = 200
 
 _PLANE_CODES = frozenset({ops.SYNC_PLANE, ops.BALLOT, ops.SHUFFLE, ops.PLANE_REDUCE, ops.PLANE_SCAN})
 
@@ -30,6 +31,7 @@ class Plan:
     walks: Mapping[Op | None, Sequence[Op]]  # the accesses with tiles, by their loop; None for the strip
     cost: int  # roughly the instructions for one gang, or one cube
     loops: Mapping[Op, Kind]
+    is_compact: bool  # whether accesses do without their quick paths, which would swamp LLVM
     # An axis of an `Over` grid, along which a gang takes a strip of steps because its addresses do.
     strip_axis: int | None = None
     anchor: Buffer | None = None  # the array whose cache lines the gangs of an `Over` grid should follow
@@ -81,7 +83,9 @@ def make_plan(program: Program, machine: Machine) -> Plan:
     loops = loop_kinds(program)
     outer = set(_enclosing(program.body, set(loops)))
     walks: dict[Op | None, Sequence[Op]] = {op: loop_walks(op, scattered) for op in loops if op not in outer}
-    plan = Plan(best_width(program, machine, loose, walks), axis, loose, walks, 0, loops)
+    accesses = sum(op.code in (ops.LOAD, ops.STORE) and op.attr.buffer.space == "global" for op in body)
+    width = best_width(program, machine, loose, walks)
+    plan = Plan(width, axis, loose, walks, 0, loops, is_compact=accesses > MANY_ACCESSES)
     plan = (
         _for_cubes(plan, program, grid)
         if isinstance(grid, Cubes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
 from cubejit import passes
@@ -15,10 +16,11 @@ from cubejit.backends.cpu.codegen.strips import Strips
 from cubejit.backends.cpu.codegen.tiles import Tiles
 from cubejit.backends.cpu.codegen.values import Affine, Lanes, Undefined, Uniform, Varying, Verdict, type_of
 from cubejit.backends.cpu.codegen.versions import deserves_versions
-from cubejit.backends.cpu.llvm import FALSE, TRUE, VOID, Fork, Loop, Node, constant, when, zero
+from cubejit.backends.cpu.llvm import FALSE, NULL, TRUE, VOID, Fork, Loop, Node, constant, when, zero
 from cubejit.ir import Op, Opcode, Program, Region, Value, ops
 
 MAX_SPECULATED = 12  # so few pure operations cost less than a branch around them
+LONGEST_BLOCK = 1500  # instructions; some of LLVM's passes take quadratic time in a block's length
 
 
 class Bets:
@@ -59,7 +61,7 @@ class RegionWriter:
 
     def region(self, region: Region) -> list[Lanes]:
         """Gives the operands of its last operation."""
-        if self.gang.width == 1 or not deserves_versions(region):
+        if self.gang.width == 1 or self.plan.is_compact or not deserves_versions(region):
             return self._operations(region)
         fork, usual, other = self.gang.versions.write(lambda: self._operations(region))
         return [self._merge(fork, a, b) for a, b in zip(usual, other, strict=True)]
@@ -69,8 +71,15 @@ class RegionWriter:
             if op.regions or op.code is ops.SYNC_CUBE:
                 self.memory.streams.ask_ahead()
             self.values.update(zip(op.results, self._results(op), strict=False))
+            if len(self.f.block.lines) > LONGEST_BLOCK:
+                self._end_block()
         self.memory.streams.ask_ahead()
         return [self.values[arg] for arg in region.ops[-1].args]
+
+    def _end_block(self) -> None:
+        """With a branch that is never taken, which LLVM cannot know."""
+        with when(self.f, self.f.compare("eq", self.reporter.report, NULL), "rare"):
+            self.f.leave()
 
     def _results(self, op: Op) -> list[Lanes]:
         args = [self.values[arg] for arg in op.args]
@@ -123,7 +132,7 @@ class RegionWriter:
             case ops.PLANE_SCAN:
                 return planes.scan(gang, planes.COMBINERS[op.attr], op.result.dtype, args[0])
             case ops.CHECK:
-                self.reporter.check(op, args[0], args[1:])
+                self.reporter.check({op: args})
             case ops.PRINT:
                 self.reporter.print(op, args)
             case ops.DECLARE | ops.FREE | ops.FENCE | ops.SYNC_PLANE:
@@ -157,7 +166,13 @@ class RegionWriter:
         if suspicion.number != 0:
             with when(self.f, suspicion, "rare"):
                 gang.active = mask  # which may be empty
-                self.region(region)
+                checks = {}
+                for op in region.ops[:-1]:
+                    if op.code is ops.CHECK:
+                        checks[op] = [self.values[arg] for arg in op.args]
+                    else:
+                        self.values[op.result] = self._results(op)[0]
+                self.reporter.check(checks)
             gang.active = outer
 
     def _masked(self, region: Region, condition: Lanes) -> list[Lanes]:
@@ -214,12 +229,12 @@ class RegionWriter:
         blanks = [zero(type_of(r.dtype, r.lanes * gang.width)) for r in op.results]
         state = [stow(gang, outer), gang.surely_all(outer), *blanks] if diverges else []
         kind, strips = self._watching(op, forms)
-        end = [strips.end(forms)] if strips else []
-        with Loop(f, *carried, *state, *end, is_suspended=op in self.plan.suspended) as loop:
-            nodes = iter(loop.args)
-            args = [self._export(form, lambda _: next(nodes)) for form in forms]
+        with (
+            Loop(f, *carried, *state, is_suspended=op in self.plan.suspended) as whole,
+            Loop(f, *whole.args) if strips else nullcontext(whole) as loop,
+        ):
+            args, state = self._arguments(forms, loop)
             self.values.update(zip(body.args, args, strict=True))
-            state, end = [next(nodes) for _ in state], list(nodes)
             if diverges:
                 gang.active = Varying(unstow(gang, state[0]), Verdict(state[1], FALSE))
             again, *outputs = self.region(body)
@@ -231,7 +246,7 @@ class RegionWriter:
                 with gang.if_any(gang.among_active(again)).then:
                     self.scheduler.poll()
             if strips:
-                loop.again(strips.goes_on(*end), *carried, *state, *end)
+                loop.again(strips.goes_on(self._arguments(forms, whole)[0]), *carried, *state)
             elif diverges and (verdict := gang.hints.verdict(again)):
                 loop.again(verdict.all, *carried, *state)
             if diverges:
@@ -250,14 +265,19 @@ class RegionWriter:
             if strips:
                 with when(f, repeats, "even" if diverges else "rare"):
                     self.reporter.trip(op, Kind.OUTER)
-                    loop.again(TRUE, *carried, *state, strips.end(outputs))
+                    whole.again(TRUE, *carried, *state)
             else:
                 loop.again(repeats, *carried, *state)
-            results = [self._export(result, loop.result) for result in results]
+            results = [self._export(result, lambda n: whole.result(loop.result(n))) for result in results]
         gang.active = outer
         if self.plan.loops[op] is Kind.WAITING:
             self.reporter.got_on()
         return results
+
+    def _arguments(self, forms: list[Lanes], loop: Loop) -> tuple[list[Lanes], list[Node]]:
+        """A loop's values in these forms, and what else it carries."""
+        nodes = iter(loop.args)
+        return [self._export(form, lambda _: next(nodes)) for form in forms], list(nodes)
 
     def _watching(self, loop: Op, forms: list[Lanes]) -> tuple[Kind | None, Strips | None]:
         """What each trip counts as for the watcher, or else the strips that count."""

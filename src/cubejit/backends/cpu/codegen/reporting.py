@@ -1,6 +1,6 @@
 """Writes the records that `cubejit.device.reports` describes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cubejit.backends.cpu import watching
 from cubejit.backends.cpu.codegen.gang import Gang
@@ -13,6 +13,7 @@ from cubejit.errors import DeadlockError
 from cubejit.ir import Message, Op, Program, ops
 
 OUTER_TRIP = 256  # what a trip with a loop inside, or a strip of trips, takes from the watcher's fuel
+_FAILED = 1  # a bit of the report's CLAIMED word
 
 # The reports that the backend makes by itself.
 _DEADLOCKS = {
@@ -44,17 +45,25 @@ class Reporter:
         self.report, self._watcher = report, watcher
         self.numbers = {op: number for number, op in enumerate(_places(program))}
 
-    def check(self, op: Op, ok: Lanes, shown: Sequence[Lanes]) -> None:
-        gang = self.gang
-        failing = gang.among_active(gang.negate(ok))
-        with gang.rarely(failing):
-            lane = self.f.intrinsic("cttz", gang.bits(failing), TRUE)
-            flags = watching.ABANDONED if op.attr.error is DeadlockError else 0
-            self._fail(word(self.numbers[op]), [gang.in_lane(value, lane) for value in shown], flags)
+    def check(self, checks: Mapping[Op, Sequence[Lanes]]) -> None:
+        """Reports the first that fails, given their operands. A branch for each would swamp LLVM."""
+        gang, f = self.gang, self.f
+        record: list[Node] = []
+        flags = word(0)
+        for op, (ok, *shown) in reversed([*checks.items()]):
+            failing = gang.among_active(gang.negate(ok))
+            fails, lane = gang.any(failing), f.intrinsic("cttz", gang.bits(failing), TRUE)
+            own = [word(self.numbers[op]), *(_widened(f, gang.in_lane(value, lane)) for value in shown)]
+            either = [f.select(fails, new, old) for new, old in zip(own, record, strict=False)]
+            record = [*either, *own[len(either) :], *record[len(either) :]]
+            own_flags = _FAILED | watching.ABANDONED * (op.attr.error is DeadlockError)
+            flags = f.select(fails, f.binary("or", flags, own_flags), flags)
+        with when(f, f.compare("ne", flags, 0), "rare"):
+            self._fail(record, flags)
 
     def abandon(self, site: Node) -> None:
         """Reports a failure after which the cube cannot go on."""
-        self._fail(site, [], watching.ABANDONED)
+        self._fail([site], word(_FAILED | watching.ABANDONED))
         self.f.leave()
 
     def trip(self, loop: Op, kind: Kind) -> None:
@@ -94,13 +103,11 @@ class Reporter:
             action,
         )
 
-    def _fail(self, site: Node, shown: Sequence[Node], flags: int = 0) -> None:
+    def _fail(self, record: Sequence[Node], flags: Node) -> None:
         f = self.f
-        before = f.update("or", f.offset(self.report, reports.CLAIMED, I64), word(1 | flags), "monotonic")
+        before = f.update("or", f.offset(self.report, reports.CLAIMED, I64), flags, "monotonic")
         with when(f, f.compare("eq", before, 0)):
-            _write(
-                f, f.offset(self.report, reports.FAILURE, I64), [site, *(_widened(f, node) for node in shown)]
-            )
+            _write(f, f.offset(self.report, reports.FAILURE, I64), record)
 
 
 def _widened(f: Builder, node: Node) -> Node:

@@ -32,21 +32,13 @@ class Strips:
             and self.gang.hints.affine(forms[place]) is not None
         )
 
-    def end(self, arguments: Sequence[Lanes]) -> Node:
-        """Of the strip that starts with these arguments of the loop."""
+    def goes_on(self, first: Sequence[Lanes]) -> Node:
+        """After a trip, whether all lanes have another in the strip that began with these arguments."""
         gang, (place, step, test, side) = self.gang, self.count
-        bound = test.args[side]
+        operands, dtype = [self.values[arg] for arg in test.args], test.args[side].dtype
         length = gang.apply(ops.MUL, step.dtype, self.values[step], gang.constant(step.dtype, STRIP))
-        end = gang.apply(ops.ADD, step.dtype, Uniform(gang.in_lane(arguments[place], word(0))), length)
-        if step.dtype is not bound.dtype:
-            end = gang.apply(ops.CAST, step.dtype, end, result=bound.dtype)
-        return gang.in_lane(
-            gang.apply(ops.MIN if side else ops.MAX, bound.dtype, end, self.values[bound]), word(0)
-        )
-
-    def goes_on(self, end: Node) -> Node:
-        """Whether all lanes have another trip in the strip. Asked after the loop's body."""
-        _, _, test, side = self.count
-        operands = [self.values[arg] for arg in test.args]
-        operands[side] = Uniform(end)
-        return self.gang.surely_all(self.gang.apply(test.code, test.args[side].dtype, *operands))
+        end = gang.apply(ops.ADD, step.dtype, Uniform(gang.in_lane(first[place], word(0))), length)
+        if step.dtype is not dtype:
+            end = gang.apply(ops.CAST, step.dtype, end, result=dtype)
+        operands[side] = gang.apply(ops.MIN if side else ops.MAX, dtype, end, operands[side])
+        return gang.surely_all(gang.apply(test.code, dtype, *operands))
