@@ -276,3 +276,10 @@ def test_functions_work_on_plain_numbers_outside_a_kernel():
     assert repr(cj.sqrt(np.float32(2))) == repr(np.sqrt(np.float32(2)))
     assert cj.div_ceil(-13, 4) == -3
     assert cj.clamp(7, 0, 5) == 5
+
+
+def test_plain_numbers_give_what_typed_ones_do_whatever_was_asked_before():
+    for a, b in itertools.product([-7, -4, 0, 2, 8], repeat=2):
+        for function in cj.min, cj.max, cj.div_ceil, cj.is_multiple_of, lambda a, b: cj.clamp(a, b, 3):
+            assert function(a, b) == function(np.int64(a), np.int64(b))
+    assert [repr(cj.floor(x)) for x in (1, 1.0, True, 0.0, -0.0)] == ["1", "1.0", "True", "0.0", "-0.0"]

@@ -28,7 +28,11 @@ def device(name: str | Device | None = None) -> Device:
     That is the device of the innermost `with cj.device(name):`, or what CUBEJIT_DEVICE names, or the CPU.
     """
     if name is None:
-        return entered.get() or device(os.environ.get(_VARIABLE) or "cpu")
+        if current := _get_entered():
+            return current
+        name = os.fsdecode(chosen) if (chosen := _get_variable(_ENCODED)) else "cpu"
+    if type(name) is str and (known := _opened.get(_BACKENDS.get(name, name))):
+        return known
     if isinstance(name, Device):
         return name
     name = _BACKENDS.get(str(name), str(name))  # a torch.device has such a name too

@@ -386,6 +386,16 @@ def _layout(array: object) -> tuple[DType, int, list[int], list[int]]:
 
 def device_of(array: object) -> Device:
     """The device on which a kernel that is given `array` runs: for a host array, the current one."""
+    if type(array) is np.ndarray:
+        return catalog.device()
+    if type(array) is Array:
+        return array.device
+    if (torch := sys.modules.get("torch")) and type(array) in (torch.Tensor, torch.nn.Parameter):
+        tensor: Any = array
+        if tensor.is_cuda:
+            return catalog.device(f"{'hip' if torch.version.hip else 'cuda'}:{tensor.get_device()}")
+        if tensor.is_cpu:
+            return catalog.device()
     return _required(array, find_operand).device or catalog.device()
 
 
