@@ -264,7 +264,8 @@ class _Scope:
             return self._returnable[id(result)][1]()
         if _is_plain(result):
             return self._tape.constant(result)
-        if not (dataclasses.is_dataclass(type(result)) and hasattr(result, "__dict__")):
+        is_record = dataclasses.is_dataclass(type(result)) and hasattr(result, "__dict__")
+        if isinstance(result, Array) or not is_record:
             raise TypeError(
                 "a host function returns its arguments, whole arrays from cj.new_result, numbers, strings, "
                 f"types or tuples or dataclasses of these, not {result!r:.80}"

@@ -83,9 +83,10 @@ def translated(kind: type[Error], what: str) -> Iterator[None]:
 
     try:
         yield
-    except wgpu.GPUOutOfMemoryError as error:
-        raise MemoryError(f"{what}: {error}") from None
     except wgpu.GPUError as error:
+        # The native library calls a failed allocation a validation error.
+        if isinstance(error, wgpu.GPUOutOfMemoryError) or "Not enough memory" in str(error):
+            raise MemoryError(f"{what}: the adapter has no room") from None
         raise kind(f"{what}:\n{str(error)[:2000]}") from None
 
 
