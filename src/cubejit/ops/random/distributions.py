@@ -1,5 +1,6 @@
 """What each distribution makes of a block of four random words."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -46,8 +47,13 @@ class Uniform(_OfFloats):
         digits = 53 if self.working is cj.f64 else 24
         return [self.working(word >> self.working.bits - digits) * 2.0**-digits for word in self.wide(words)]
 
+    @cj.func
     def item(self, draw: Any, *parameters: Any) -> Any:
         low, high = map(self.working, parameters)
+        least, most = self.working(self.dtype(low)), self.working(self.dtype(high))
+        assert (low <= high) & (most - least < math.inf), (
+            "uniform: low to high is no finite range of this type"
+        )
         greatest = np.nextafter(self.dtype(high), self.dtype(low))  # rounding must not reach `high`
         return self.dtype(cj.min(cj.fma(draw, high - low, low), self.working(greatest)))
 
@@ -57,8 +63,10 @@ class Normal(_OfFloats):
         wide = self.wide(words)
         return [z for k in range(0, self.count, 2) for z in gaussian.pair(wide[k], wide[k + 1], self.working)]
 
+    @cj.func
     def item(self, draw: Any, *parameters: Any) -> Any:
         mean, std = map(self.working, parameters)
+        assert std >= 0, "normal: std must be at least 0"
         return self.dtype(cj.fma(draw, std, mean))
 
 
@@ -70,8 +78,10 @@ class Bernoulli:
     def draws(self, words: Sequence[Any]) -> Sequence[Any]:
         return words
 
+    @cj.func
     def item(self, draw: Any, *parameters: Any) -> Any:
         (p,) = map(cj.f32, parameters)
+        assert (p >= 0) & (p <= 1), "bernoulli: p must be from 0 to 1"
         return self.dtype((draw < cj.u32(p * 2.0**32)) | (p >= 1))
 
 

@@ -42,6 +42,8 @@ def _fill(
     start = cj.CUBE_POS * turns * cj.CUBE_DIM * lanes
     for corner in range(start, start + turns * cj.CUBE_DIM * lanes, cj.CUBE_DIM * lanes):
         first = corner + cj.UNIT_POS * lanes
+        if first >= size:
+            break
         draws = _draws(distribution, seed, offset, first, lanes)
         if first + lanes <= size:
             _write(out, distribution, parameters, first, draws)
