@@ -49,7 +49,7 @@ def host_function(
             function, _names(function, writes, "write"), _names(function, forwards, "forward")
         )
         replays, inside, watching = recorded.replays, scope.current.get, watcher.get
-        is_library = str(function.__module__).startswith("cubejit.ops.")  # see cubejit.torch
+        is_library = recorded.is_library  # see cubejit.torch
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -103,6 +103,7 @@ def _names(function: Callable[..., Any], given: str | Sequence[str], purpose: st
 class _Recorded:
     def __init__(self, function: Callable[..., Any], writes: set[str], forwards: set[str]) -> None:
         self._function = function
+        self.is_library = str(function.__module__).startswith("cubejit.ops.")
         self._writes, self._forwards = writes, forwards
         self._constants = Constants(_LAYOUTS_KEPT)
         self._met: cache.Recent[int, bool] = cache.Recent(_LAYOUTS_KEPT)
@@ -111,7 +112,8 @@ class _Recorded:
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         tape = Tape()
         alarm.record_poll(tape)
-        self._constants.pin(tape.constant(self._function))
+        if not self.is_library:  # which counts as frozen
+            self._constants.pin(tape.constant(self._function))
         tree = Call(self._function, tape.input(0, args), tape.input(1, kwargs), forwards=self._forwards)
         for _, ref in tree.others:
             self._constants.pin(ref)

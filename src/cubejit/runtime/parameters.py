@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cubejit import frontend, lang
-from cubejit.device.tape import Int, Ref, Word, greatest
+from cubejit.device.tape import Int, Ref, Word, greatest, python_api
 from cubejit.errors import LaunchError
 from cubejit.ir import Buffer, DType, Parameter, Value, dtypes, evaluate, ops
 from cubejit.runtime.operands import Operand, product
@@ -168,7 +168,9 @@ def _is_within(word: Word, limits: tuple[int, int]) -> bool:
 
 
 def _integer_word(ref: Ref, dtype: DType) -> Word:
-    if dtype is dtypes.u64 or type(ref.value) is np.bool_:
+    if dtype is dtypes.u64 and type(ref.value) is int:
+        word = ref.tape.call_c(python_api("PyLong_AsUnsignedLongLong"), ref)
+    elif dtype is dtypes.u64 or type(ref.value) is np.bool_:
         word = ref.tape.call(_unsigned_bits, ref).integer()
     else:
         word = ref.integer()

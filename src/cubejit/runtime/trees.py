@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from cubejit.device.tape import Ref
@@ -12,6 +12,7 @@ from cubejit.runtime.forwarding import Forwarded, is_number
 from cubejit.runtime.operands import Operand, find_operand
 
 Rebuild = Callable[[Iterator[Any]], Any]  # takes the next replacement for each array
+Root = Ref | tuple[Ref, ...]  # the second is `*args`
 
 
 def keywords(mapping: Ref) -> dict[str, Ref]:
@@ -40,7 +41,7 @@ class Tree:
     The numbers under the roots in `forwards` are rebuilt as `Forwarded`.
     """
 
-    def __init__(self, roots: dict[str, Ref], forwards: Container[str] = ()) -> None:
+    def __init__(self, roots: Mapping[str, Root], forwards: Container[str] = ()) -> None:
         self._forwards, self._replaced = forwards, 0
         self.operands: list[Operand] = []
         self.parameters: list[str] = []  # the root that holds each of `operands`
@@ -53,7 +54,10 @@ class Tree:
         remaining = iter(arrays)
         return {name: rebuild(remaining) for name, rebuild in self._rebuilds.items()}
 
-    def _walk(self, name: str, ref: Ref) -> Rebuild:
+    def _walk(self, name: str, ref: Root) -> Rebuild:
+        if isinstance(ref, tuple):
+            items = [self._walk(f"{name}[{place}]", item) for place, item in enumerate(ref)]
+            return lambda arrays: tuple(rebuild(arrays) for rebuild in items)
         if operand := find_operand(name, ref):
             self.operands.append(operand)
             self.parameters.append(self._root)
@@ -117,11 +121,11 @@ class Call(Tree):
         bound = inspect.BoundArguments(self.bound.signature, self.rebuilt(arrays))
         return bound.args, bound.kwargs
 
-    def _as_ref(self, given: Ref | tuple[Ref, ...] | dict[str, Ref]) -> Ref:
-        """Binding gathers `*args` and `**kwargs`; this gathers them on the tape."""
+    def _as_ref(self, given: Root | dict[str, Ref]) -> Root:
+        """Binding gathers `**kwargs`; this gathers them on the tape."""
         if isinstance(given, dict):
             return self._tape.call(_named, *(part for pair in given.items() for part in pair))
-        return self._tape.call(together, *given) if isinstance(given, tuple) else given
+        return given
 
 
 def together(*items: Any) -> tuple[Any, ...]:
