@@ -54,3 +54,19 @@ def test_endless_launches_stop_and_a_slow_one_goes_on(threaded):
         finally:
             flags[1] = 1
         slow.result()
+
+
+def test_a_look_at_the_watcher_leaves_every_register_alone(cpu):
+    @cj.kernel
+    def churn(x, trips):
+        values = [x[k, cj.UNIT_POS] for k in range(12)]
+        flag = values[0] & 1 == 1
+        for _ in range(trips):
+            values = [value + 2 * k + 1 for k, value in enumerate(values)]
+        for k in cj.unroll(range(12)):
+            x[k, cj.UNIT_POS] = values[k] if flag else -values[k]
+
+    trips, x = 5_000_000, np.random.default_rng(0).integers(1000, size=(12, 32), dtype=np.int32)
+    expected = (x + trips * np.arange(1, 24, 2)[:, None]) * np.where(x[0] & 1, 1, -1)
+    churn[1, 32](x, trips)
+    assert (x == expected).all()

@@ -77,6 +77,7 @@ class _Code:
         self.module = Module()
         self.state = self.module.imported("state")
         self.look = watching.write_look(self.module)
+        self.look_aside = watching.write_look_aside(self.look, jit.host_machine())
 
     def text(self) -> str:
         work, wake = self._work(), self._wake()
@@ -118,7 +119,7 @@ class _Code:
         """One with a Python thread's state also lets Python handle signals."""
         watcher = f.slot(I64.times(watching.WATCHER_WORDS), "watcher")
         for index, value in {
-            watching.LOOK: self.look.address,
+            watching.LOOK: self.look_aside.address,
             watching.FUEL: word(watching.FULL_TANK),
             watching.GOT_ON: word(1),
             watching.SECOND: f.call("time", I64, NULL),

@@ -1,6 +1,6 @@
 """How a launch ends early: at Ctrl-C, in a deadlock, or in an endless loop after a failed check.
 
-Each thread has a watcher, a few words that begin with the address of `look`. The pool calls that between
+Each thread has a watcher, a few words that begin with the address of `look_aside`. The pool looks between
 chunks, and a kernel after so many trips of its loops. Each second it takes a closer look.
 """
 
@@ -19,11 +19,12 @@ from cubejit.backends.cpu.llvm import (
     when,
     word,
 )
+from cubejit.backends.cpu.machine import Machine
 from cubejit.device import reports
 
 # A watcher's words. The kernel counts FUEL down, and sets GOT_ON whenever it does more than wait.
-LOOK, FUEL, GOT_ON, SECOND, CHUNK_SECONDS, PYTHON_STATE, INTERRUPTED, REPORT, POLL = range(9)
-WATCHER_WORDS = 9
+LOOK, FUEL, GOT_ON, SECOND, CHUNK_SECONDS, PYTHON_STATE, INTERRUPTED, REPORT, POLL, MUST_STOP = range(10)
+WATCHER_WORDS = 10
 # The words of a launch's poll: the threads at work; the second being voted on, and the votes that nothing
 # moves; the last second in which all threads voted so, and how many such seconds came in a row.
 WORKING, BALLOT, VOTES, UNANIMOUS, STREAK = range(5)
@@ -32,6 +33,7 @@ POLL_WORDS = 5
 FULL_TANK = 1 << 16
 PATIENCE = 4  # seconds
 ABANDONED = 2  # a bit of the report's CLAIMED word: every thread is to stop
+_KEEPS_REGISTERS = '"no_caller_saved_registers"'  # only x86 heeds it
 
 
 def write_look(module: Module) -> Builder:
@@ -71,6 +73,27 @@ def write_look(module: Module) -> Builder:
             stop_if(_vote(f, f.load(PTR, own(POLL)), now))
     f.leave(FALSE)
     return f
+
+
+def write_look_aside(look: Builder, machine: Machine) -> Builder:
+    """`look` for kernels. It saves every register, or a loop that calls it would keep its sums in memory."""
+    # LLVM would clear the upper halves of the registers that it has just restored.
+    features = f'"target-features"="{machine.features},-vzeroupper"' if machine.is_x86 else ""
+    f = look.module.function(
+        "look_aside", VOID, PTR, I1, linkage="internal", attributes=f"{_KEEPS_REGISTERS} {features}"
+    )
+    f.store(f.resize(f.call(look, I1, *f.parameters), 64), f.offset(f.parameters[0], MUST_STOP, I64))
+    f.leave()
+    return f
+
+
+def look_aside(f: Builder, watcher: Node, may_be_endless: Node) -> Node:
+    """Whether a kernel is to stop."""
+    address = f.load(PTR, f.offset(watcher, LOOK, I64))
+    f.effect(
+        VOID, f"call void {{0}}(ptr {{1}}, i1 {{2}}) {_KEEPS_REGISTERS}", address, watcher, may_be_endless
+    )
+    return f.compare("ne", f.load(I64, f.offset(watcher, MUST_STOP, I64)), 0)
 
 
 def _vote(f: Builder, poll: Node, now: Node) -> Node:

@@ -7,7 +7,7 @@ from cubejit.backends.cpu.codegen.gang import Gang
 from cubejit.backends.cpu.codegen.loops import Kind
 from cubejit.backends.cpu.codegen.serial import each_lane
 from cubejit.backends.cpu.codegen.values import Lanes, Uniform
-from cubejit.backends.cpu.llvm import FALSE, I1, I64, PTR, TRUE, Builder, Node, integer, when, word
+from cubejit.backends.cpu.llvm import FALSE, I64, TRUE, Builder, Node, integer, when, word
 from cubejit.device import reports
 from cubejit.errors import DeadlockError
 from cubejit.ir import Message, Op, Program, ops
@@ -78,8 +78,7 @@ class Reporter:
         with when(f, f.compare("slt", fuel, 0), "rare"):
             if is_counted:
                 self.got_on()
-            look = f.load(PTR, f.offset(self._watcher, watching.LOOK, I64))
-            with when(f, f.call(look, I1, self._watcher, FALSE if is_counted else TRUE)):
+            with when(f, watching.look_aside(f, self._watcher, FALSE if is_counted else TRUE)):
                 self.abandon(word(self.numbers[loop]))
 
     def got_on(self) -> None:
