@@ -160,3 +160,15 @@ def test_mistakes_name_the_line(mistake, advice):
 
     with complaint(cj.CompileError, advice, at="lambda x, v"):
         run[1, 1](np.zeros(8))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_lanes_of_one_vector_of_three_for_all_units(device, dtype):
+    @cj.kernel
+    def move(points, shift):
+        point, by = points[cj.ABSOLUTE_POS], shift[0]
+        points[cj.ABSOLUTE_POS] = cj.vector(point[0] + by[0], point[1] + by[1], point[2] + by[2])
+
+    points, shift = np.arange(900, dtype=dtype), np.array([1, 20, 300], dtype)
+    move.over(300)(cj.vectorized(points, 3), cj.vectorized(shift, 3))
+    assert (points == np.arange(900) + np.tile(shift, 300)).all()

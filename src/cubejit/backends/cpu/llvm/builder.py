@@ -208,6 +208,8 @@ class Builder(Function):
     def extract(self, vector: Node, index: Node) -> Node:
         if vector.type.length == 1:
             return vector
+        if (length := vector.type.length).bit_count() > 1:  # LLVM aborts on a splat of such a vector's lane
+            vector = self.shuffle(vector, [min(k, length - 1) for k in range(1 << length.bit_length())])
         text = f"extractelement {vector.type} {{0}}, {index.type} {{1}}"
         return self.expression(vector.type.times(1), text, vector, index)
 
