@@ -6,7 +6,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import merged
-from cubejit.ops.elementwise.problem import results
+from cubejit.ops.elementwise.problem import results_by_output
 from cubejit.ops.parts.scheduler import unravel
 
 
@@ -62,9 +62,7 @@ class Operand:
 def apply(
     function: Any, columns: Sequence[Sequence[Any]], outputs: Sequence[Operand], first: Any, count: int
 ) -> None:
-    """Writes the function's results for `count` items, of which each input has a column."""
-    rows = [results(function, [column[k] for column in columns]) for k in range(count)]
-    for out, items in zip(outputs, zip(*rows, strict=True), strict=True):
+    for out, items in zip(outputs, results_by_output(function, columns, count), strict=True):
         out.write(first, items)
 
 

@@ -19,6 +19,13 @@ def results(function: Callable[..., Any], items: Sequence[Any]) -> Sequence[Any]
     return values if isinstance(values, tuple | list) else (values,)
 
 
+def results_by_output(
+    function: Callable[..., Any], columns: Sequence[Any], count: int
+) -> list[tuple[Any, ...]]:
+    """For `count` items, of which each input has a column."""
+    return [*zip(*(results(function, [column[k] for column in columns]) for k in range(count)), strict=True)]
+
+
 @dataclass(frozen=True)
 class Problem:
     """Each of `outputs` gets its result of `function(*inputs)`. Inputs are arrays or numbers.

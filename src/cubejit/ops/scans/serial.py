@@ -12,7 +12,7 @@ _SHORT = 16  # rows
 _LONG = 1 << 18  # rows, past which a sum in this order loses too much
 _SECTOR = 32  # bytes
 _BUSY_BYTES = 24 << 10  # on their way to each of a GPU's processors
-_CPU_COLUMNS = 16
+_CPU_COLUMNS = 16  # fewer fill no vector, and one unit takes them all
 
 
 @dataclass(frozen=True)
@@ -26,18 +26,18 @@ class Serial:
 
     def suits(self, problem: Problem) -> bool:
         if problem.is_on_cpu:
-            return problem.inner >= _CPU_COLUMNS and problem.length <= _LONG
+            return problem.inner > 1 and problem.length <= _LONG
         size = problem.inputs[0].dtype.size
         on_their_way = problem.outer * problem.inner * size * self.batch
         is_busy = on_their_way >= _BUSY_BYTES * problem.device.target.processors
         return problem.inner * size >= _SECTOR and (is_busy or problem.length <= _SHORT)
 
     def run(self, problem: Problem) -> None:
-        lanes = _lanes(problem)
-        launch = _walk.over(problem.outer, problem.inner // lanes)
-        launch(
-            problem.operator, problem.arrays(lanes), problem.length, problem.inner // lanes, lanes, self.batch
-        )
+        is_alone = problem.is_on_cpu and problem.inner < _CPU_COLUMNS
+        lanes = problem.inner if is_alone else _lanes(problem)
+        vectors, arrays = problem.inner // lanes, problem.arrays(_lanes(problem))
+        launch = _walk[problem.outer, 1] if is_alone else _walk.over(problem.outer, vectors)
+        launch(problem.operator, arrays, problem.length, None if is_alone else vectors, lanes, self.batch)
 
 
 def _lanes(problem: Problem) -> int:
@@ -46,9 +46,9 @@ def _lanes(problem: Problem) -> int:
 
 @cj.kernel(checked=False)
 def _walk(
-    operator: Operator, arrays: Arrays, length: int, vectors: int, lanes: cj.Const[int], batch: cj.Const[int]
+    operator: Operator, arrays: Arrays, length: int, vectors: Any, lanes: cj.Const[int], batch: cj.Const[int]
 ) -> None:
-    outer, column = cj.position()
+    outer, column, vectors = (cj.CUBE_POS, 0, 1) if vectors is None else (*cj.position(), vectors)
 
     def advanced(total: State, first: Any, is_whole: bool) -> State:
         rows = [first + k for k in cj.unroll(range(batch))]
