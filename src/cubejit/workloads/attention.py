@@ -9,7 +9,7 @@ from typing import Any, Literal
 import cubejit as cj
 from cubejit.workloads import CPU, HEADLINE, SMALL, Arrays, Case, Room, Row, random_size
 
-_MASKS = (None, None, None, "padding", "boolean", "bias")
+_MASKS: tuple[Any, ...] = (None, None, None, "padding", "boolean", "bias")
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def random_row(rng: Random, room: Room) -> Row:
         batch, heads = random_size(rng, 1, 64), group * random_size(rng, 1, 32 // group + 1)
         size, causal = rng.choice((32, 40, 64, 64, 80, 96, 128, 128, 192, 256)), rng.random() < 0.5
         causal &= queries == keys
-        mask: Any = None if causal else rng.choice(_MASKS)
+        mask = None if causal else rng.choice(_MASKS)
         layout = rng.random() < 0.5, rng.choice(room.floats)
         row = Attention(batch, heads, queries, keys, size, causal, group, mask, *layout)
         # For some forms PyTorch stores all the scores.

@@ -45,14 +45,16 @@ class Hopper:
         tiling, width, processors = self.tiling, sum(problem.padded_sizes), problem.target.processors
         height, each = tiling.groups * HEIGHT, _resident(problem, tiling) // processors
         tasks = problem.batches * cj.div_ceil(problem.queries, height) * self.splits
-        longest = cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7  # in steps, with the writing
+        longest: float = (
+            cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7
+        )  # in steps, with the writing
         mean = longest
         if problem.causal:
             mean -= max(0, problem.keys - height) / tiling.keys * problem.keys / problem.queries / 2
         # A warpgroup's step, when others fill its gaps and when none do.
         shared = (tiling.keys + 24) * max(2.3 + width / 165, width / 60) * (1.25 if tiling.groups == 1 else 1)
         alone = (tiling.keys + 24) * (6.2 + width / 100)
-        busiest = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
+        busiest: float = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
         steps = max(longest, busiest * mean)
         return max(steps * tiling.groups * shared, max(longest, steps / each) * alone) + 2500 * (
             self.splits > 1

@@ -9,8 +9,10 @@ from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, Task
 from cubejit.ops.attending.softmax import Row, Scoring
 from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.parts.teams import combined
 
-_JOINERS = 128  # units in a cube
+_SIDE_BY_SIDE = 32  # elements of the result that a cube joins
+_PARTS_EACH = 8  # that a unit then adds up, at best
 
 
 @cj.struct(frozen=True)
@@ -43,22 +45,29 @@ def job_for(problem: Problem, schedule: Schedule) -> Iterator[Job]:
     scratch = [problem.out.device.empty((*rows, n), problem.sum_type) for n in (problem.value_size, 2)]
     yield Job(*operands, scratch[0], scratch[1], *rest)
     parts, stats = (x.reshape(*problem.batch, -1, *x.shape[1:]) for x in scratch)
-    _join[cj.div_ceil(problem.out.size, _JOINERS), _JOINERS](parts, stats, problem.scoring, problem.out)
+    wanted = 1 << (cj.div_ceil(parts.shape[-3], _PARTS_EACH) - 1).bit_length()
+    units = min(wanted * _SIDE_BY_SIDE, 1 << problem.target.max_cube_units.bit_length() - 1)
+    _join[cj.div_ceil(problem.out.size, _SIDE_BY_SIDE), units](parts, stats, problem.scoring, problem.out)
 
 
 @cj.kernel(checked=False)
 def _join(parts: cj.Tensor, stats: cj.Tensor, scoring: Scoring, out: cj.Tensor) -> None:
-    """A part counts as one key, with its peak for a score and its result for a value, `total` times."""
+    """A part counts as `total` keys, with its peak for a score and its result for a value."""
+    team, (rank, lane) = cj.CUBE_DIM // _SIDE_BY_SIDE, divmod(cj.UNIT_POS, _SIDE_BY_SIDE)
+    flat = cj.CUBE_POS * _SIDE_BY_SIDE + lane
+    *batch, query, column = unravel(min(flat, out.size - 1), out.shape)
+    peaks, totals = (stats[*batch, rank::team, query, k] for k in range(2))
+    values, row = parts[*batch, rank::team, query, column], Row(scoring)
     cj.allow_next()
     cj.wait_for_previous()
-    if out.size <= cj.ABSOLUTE_POS:
-        return
-    *batch, query, column = unravel(cj.ABSOLUTE_POS, out.shape)
-    row, total = Row(scoring), parts.dtype(0)
-    for part in range(parts.shape[-3]):
-        peak, count = (stats[*batch, part, query, k] for k in range(2))
-        total *= row.admit(peak)
-        weight = row.weight(peak) * count
-        row.total += weight
-        total += weight * parts[*batch, part, query, column]
-    out[*batch, query, column] = total * row.normaliser()
+    peak, weighted = row.peak, row.total
+    for each in peaks:
+        peak = cj.max(peak, each)
+    row.admit(*combined(lambda a, b: (cj.max(a[0], b[0]),), [(peak,)], team, _SIDE_BY_SIDE)[0])
+    for part in range(len(peaks)):
+        weight = row.weight(peaks[part]) * totals[part]
+        row.total, weighted = row.total + weight, weighted + weight * values[part]
+    sums = [(row.total, weighted)]
+    row.total, weighted = combined(lambda a, b: (a[0] + b[0], a[1] + b[1]), sums, team, _SIDE_BY_SIDE)[0]
+    if rank == 0 and flat < out.size:
+        out[*batch, query, column] = weighted * row.normaliser()

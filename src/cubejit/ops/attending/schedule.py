@@ -28,15 +28,15 @@ class Schedule:
     longest down, back and forth over the cubes, which so end together.
     """
 
-    batch: tuple[cj.FastDivmod, ...]
+    batch: tuple[cj.FastDivmod, ...]  # the sizes of all its axes but the first
     tiles: cj.FastDivmod  # of queries
     splits: Any  # of the keys, if any: a FastDivmod
-    keys_each: cj.i32
-    keys: cj.i32
-    count: cj.i32
-    takers: cj.i32  # cubes
-    paired_rounds: cj.i32
-    first_sorted: cj.i32  # a task's number
+    keys_each: Any
+    keys: Any
+    count: Any
+    takers: Any  # cubes
+    paired_rounds: Any
+    first_sorted: Any  # a task's number
     sorted_batches: cj.FastDivmod
     height: cj.Const[int]  # of a cube's tile
     causal: cj.Const[bool]
@@ -55,15 +55,19 @@ class Schedule:
         takers = min(count, resident)
         paired_rounds = 2 * max(0, count // (2 * takers) - 1)
         paired_batches = cj.div_ceil(paired_rounds * takers, tiles * splits)
-        dealing = (takers, paired_rounds) if stays else (count, 0)
         return Schedule(
-            tuple(map(cj.FastDivmod, problem.batch[1:])),
-            cj.FastDivmod(tiles),
-            cj.FastDivmod(splits) if splits > 1 else None,
-            *map(cj.i32, (keys_each, problem.keys, count, *dealing, paired_batches * tiles)),
-            cj.FastDivmod(max(1, problem.batches - paired_batches)),
-            tile[0],
-            problem.causal,
+            batch=tuple(map(cj.FastDivmod, problem.batch[1:])),
+            tiles=cj.FastDivmod(tiles),
+            splits=cj.FastDivmod(splits) if splits > 1 else None,
+            keys_each=cj.i32(keys_each),
+            keys=cj.i32(problem.keys),
+            count=cj.i32(count),
+            takers=cj.i32(takers if stays else count),
+            paired_rounds=cj.i32(paired_rounds if stays else 0),
+            first_sorted=cj.i32(paired_batches * tiles),
+            sorted_batches=cj.FastDivmod(max(1, problem.batches - paired_batches)),
+            height=tile[0],
+            causal=problem.causal,
         )
 
     def rounds(self) -> Any:
@@ -116,7 +120,7 @@ def splits_to_fill(problem: Problem, height: int, resident: int, least_keys: int
 
     def cost(splits: int) -> float:
         """In keys, of the busiest cube."""
-        rounds = cj.div_ceil(tasks * splits, resident)
+        rounds: int = cj.div_ceil(tasks * splits, resident)
         return rounds * (problem.keys / splits + least_keys) + least_keys * (splits > 1)
 
     return min(range(1, most + 1), key=cost)

@@ -4,6 +4,7 @@ queries. The values arrive while the keys are multiplied, and the next keys whil
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,6 +17,8 @@ from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByAri
 from cubejit.ops.products.registers import vector_width
 
 _LEAST_PART = 128  # of the keys
+_ENOUGH_PLANES = 8  # in a processor
+_SUM_BYTES = {OnMatrixUnits: 768, ByArithmetic: 512}  # of scores and sums, that a unit's registers hold
 
 
 @dataclass(frozen=True)
@@ -40,8 +43,12 @@ class Tiled:
         return (elements + queries * (self.keys + ACROSS) * (form.way is ByArithmetic)) * form.dtype.size
 
     def resident(self, problem: Problem) -> int:
-        each = min(8 // self.planes, problem.target.shared_bytes // self.shared_bytes(problem))
-        return max(1, each) * problem.target.processors
+        """The cubes that run at once."""
+        target = problem.target
+        return (
+            min(_ENOUGH_PLANES // self.planes, target.shared_bytes // self.shared_bytes(problem))
+            * target.processors
+        )
 
 
 @dataclass(frozen=True)
@@ -55,43 +62,45 @@ class _Form:
 def _form(problem: Problem) -> _Form:
     dtype = problem.q.dtype
     on_units = dtype.size == 2 and (problem.target.has(f"mma.{dtype}") or problem.target.matrix_units)
-    way = (OnMatrixUnits, dtype) if on_units else (ByArithmetic, problem.sum_type)
-    return _Form(*way, *problem.padded_sizes)
+    if on_units:
+        return _Form(OnMatrixUnits, dtype, *problem.padded_sizes)
+    return _Form(ByArithmetic, problem.sum_type, *problem.padded_sizes)
 
 
 def plan(problem: Problem) -> Tiled | None:
-    """The first tiles that fit in the registers and in shared memory, and that the queries fill."""
-    form, target = _form(problem), problem.target
+    """The largest tiles that leave a processor enough planes to hide their waits, or else the most planes."""
+    target = problem.target
     if target.vector_bytes:  # a CPU
         return None
-    least = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
-    most_sums = (768 if form.way is OnMatrixUnits else 512) * target.plane_dim // problem.sum_type.size
-    # A processor needs eight planes to hide their waits, but fewer are better than none.
-    for busy, height, keys, most in itertools.product((8, 4, 1), (32, 16, 8, 4), (64, 32, 16), (4, 8, 1)):
+
+    def busy_planes(way: Tiled) -> int:
+        return min(_ENOUGH_PLANES, way.planes * way.resident(problem) // target.processors)
+
+    fitting = (way for way in _ways(problem) if way.resident(problem))
+    if (best := max(fitting, key=busy_planes, default=None)) is None:
+        return None
+    height = best.planes * best.height
+    return replace(best, splits=splits_to_fill(problem, height, best.resident(problem), _LEAST_PART))
+
+
+def _ways(problem: Problem) -> Iterator[Tiled]:
+    """Those that the problem fills and the registers hold, the largest first."""
+    form, target = _form(problem), problem.target
+    lowest = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
+    most_sums = _SUM_BYTES[form.way] * target.plane_dim // problem.sum_type.size
+    for height, keys, most in itertools.product((32, 16, 8, 4), (64, 32, 16), (4, 8, 1)):
         planes = min(most, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
-        way, tasks = (
-            Tiled(planes, height, keys),
-            problem.batches * cj.div_ceil(problem.queries, planes * height),
-        )
-        if height == least:
-            suits = keys > 16 or busy == 1 or problem.keys <= keys
-        else:
-            is_filled = planes >= 4 and tasks >= target.processors
-            suits = (
-                height > least and is_filled and height * (form.value_size + keys) <= most_sums and keys > 16
-            )
-        cubes = target.shared_bytes // way.shared_bytes(problem)
-        fits = planes * cubes >= min(busy, 4 * planes) and planes * target.plane_dim <= target.max_cube_units
-        if suits and fits and (keys == 16 or keys < 2 * problem.keys):
-            return replace(
-                way, splits=splits_to_fill(problem, planes * height, way.resident(problem), _LEAST_PART)
-            )
-    return None
+        tasks = problem.batches * cj.div_ceil(problem.queries, planes * height)
+        pays = planes >= 4 and keys >= 32 and tasks >= target.processors
+        is_tall = height > lowest and pays and height * (form.value_size + keys) <= most_sums
+        is_filled = keys == 16 or keys < 2 * problem.keys
+        if (is_tall or height == lowest) and is_filled and planes * target.plane_dim <= target.max_cube_units:
+            yield Tiled(planes, height, keys)
 
 
 @cj.kernel(checked=False)
 def _attend(job: Job, form: cj.Const[_Form], height: cj.Const[int], block: cj.Const[int]) -> None:
-    def tile(rows: int, columns: int) -> cj.Tensor:
+    def tile(rows: int, columns: int) -> Any:
         """The padding spreads the rows over the banks."""
         return cj.shared((rows, columns + VECTOR_BYTES // form.dtype.size), form.dtype)[:, :columns]
 
