@@ -18,6 +18,7 @@ from cubejit.benchmarking.results import Result
 
 # A process that has used a GPU cannot fork, so the workers come from a server that never does.
 _PROCESSES: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+_PATIENCE = 0.2  # seconds
 
 
 class Failure(cj.Error):
@@ -51,9 +52,13 @@ class _Worker:
             raise answer
         return answer
 
-    def stop(self) -> None:
+    def stop(self, patience: float = 0) -> None:
+        """An idle one may have some seconds to tidy up."""
         if process := self._process:
             self._process = None
+            if patience:
+                self._pipe.close()
+                process.join(patience)
             process.kill()
 
 
@@ -99,10 +104,10 @@ class Crew:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self._jobs = ()
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        self._jobs = ()  # so that no thread starts a worker again
         for worker in self._workers:
-            worker.stop()
+            worker.stop(0 if failure else _PATIENCE)
 
     def versions(self) -> dict[str, str]:
         return dict(self._workers[0].ask(Bench.versions))
