@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from cubejit.device import forks
 from cubejit.errors import KernelError, LaunchError
 
 NOT_READY = 600  # HIP's statuses have the numbers of CUDA's
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _NOT_INITIALIZED = 2, 3
 # A kernel's faults, after which the driver refuses all work in this process.
 _FATAL = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
+
+
+def _advice(status: int) -> str:
+    return f". {forks.ADVICE}" if status == _NOT_INITIALIZED else ""
 
 
 @dataclass
@@ -39,7 +44,7 @@ class Bindings:
         except RuntimeError as error:
             raise LaunchError(f"{needs} {self.library}, and none was found: {self.advice}") from error
         if status:
-            raise LaunchError(f"{self.library} cannot use any GPU: {status.name}")
+            raise LaunchError(f"{self.library} cannot use any GPU: {status.name}{_advice(status)}")
         return module
 
     def api(self) -> Any:
@@ -53,7 +58,7 @@ class Bindings:
         return results[0] if results else None
 
     def error_for(self, status: int, action: str) -> Exception:
-        text = f"{action} failed: {self.explain(status)}"
+        text = f"{action} failed: {self.explain(status)}{_advice(status)}"
         if status in _FATAL:
             return KernelError(
                 f"{text}. An earlier kernel faulted, and this process can use the GPU no more; "

@@ -7,7 +7,7 @@ from contextlib import suppress
 from cubejit.backends.streams.context import Context, Handle
 from cubejit.device import alarm
 from cubejit.device.events import Event
-from cubejit.errors import KernelError
+from cubejit.errors import KernelError, LaunchError
 
 
 class StreamEvent(Event):
@@ -49,7 +49,7 @@ class StreamGraph:
 
 def _destroy_with(owner: object, context: Context, destroy: Callable[[Handle], None], handle: Handle) -> None:
     def finish() -> None:
-        with suppress(KernelError):  # a fault has taken the handle, and is raised elsewhere
+        with suppress(KernelError, LaunchError):  # a fault or a fork has taken the handle; other calls say so
             context.call(destroy, handle)
 
     weakref.finalize(owner, finish).atexit = False
