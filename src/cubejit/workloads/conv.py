@@ -60,6 +60,10 @@ class Layer:
         products = math.prod(size * self.taps for size in self.result_sizes) * self.channels // self.groups
         return 2 * self.images * self.filters * products
 
+    @property
+    def tolerance(self) -> float | None:
+        return 1e-3 if self.dtype is cj.f32 else None  # cuDNN's Winograd and FFT kernels are less exact
+
     def case(self, arrays: Arrays) -> Case:
         rank, options = len(self.sizes), (self.stride, self.padding, self.dilation, self.groups)
         order = () if self.first else (0, *range(2, rank + 2), 1)
@@ -81,6 +85,7 @@ class Layer:
             lambda x, w, bias=None: cj.ops.conv(x, w, bias, *options, epilogue=epilogue),
             peer,
             flops=self.flops,
+            tolerance=self.tolerance,
         )
 
     def _gradient(self, x: Any, w: Any, dy: Any, options: tuple[int, int, int, int]) -> Case:
@@ -98,7 +103,8 @@ class Layer:
                 dy, x, w, None, strides, paddings, dilations, False, zeros, self.groups, wanted
             )[wanted.index(True)]
 
-        return Case((x, w, dy), ours, peer, flops=self.flops, nbytes=x.nbytes + w.nbytes + dy.nbytes)
+        nbytes = x.nbytes + w.nbytes + dy.nbytes
+        return Case((x, w, dy), ours, peer, flops=self.flops, nbytes=nbytes, tolerance=self.tolerance)
 
 
 _HEADLINE = [
