@@ -3,6 +3,7 @@
 import math
 import random
 import warnings
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import cubejit as cj
 from cubejit.ops.reductions import gpu
 from cubejit.ops.reductions.gpu_kernel import Tiling
 from cubejit.ops.reductions.loads import Loads
+from cubejit.ops.reductions.problem import Problem
 
 NAMES = ("sum", "prod", "mean", "min", "max", "argmin", "argmax", "any", "all")
 TYPES = (cj.f32, cj.f32, cj.f16, cj.bf16, cj.f64, cj.i8, cj.u8, cj.i16, cj.i32, cj.u64, cj.bool_)
@@ -115,6 +117,22 @@ def test_misaligned_columns_are_read_as_aligned_vectors(hopper, monkeypatch):
         shape = rng.choice((1, 3)), rng.randrange(64, 150), rng.randrange(70, 140)
         x = numbers(shape, (cj.f32, cj.f16, cj.i8)[seed % 3], seed)[..., rng.choice((0, 1, 6)) :]
         check(("sum", "argmax")[seed % 2], x[:, :: rng.choice((1, -1))], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "axis"),
+    [("sum", (2, 65 * 105, 5), 1), ("argmin", (67 * 171, 3), 0), ("mean", (70, 11, 49), (0, 2))],
+)
+def test_short_lines_are_read_as_long_ones(hopper, monkeypatch, name, shape, axis):
+    monkeypatch.setattr(gpu, "_LARGE", 1)
+    x = (
+        np.random.default_rng(0)
+        .integers(-2000, 2000, shape)
+        .astype(np.float16 if name == "mean" else np.int16)
+    )
+    with mock.patch.object(Problem, "deferring", autospec=True, side_effect=Problem.deferring) as deferring:
+        check(name, x, axis)
+    assert deferring.called
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cubejit as cj
-from cubejit.ops.selection import merging
+from cubejit.ops.selection import merging, sieving
 
 
 def check(x, k, axis=-1, largest=True):
@@ -49,8 +49,17 @@ def test_random_sizes_through_every_level_of_groups_and_runs(name, monkeypatch):
             check(x, int((length + 1) ** rng.random()), 1, largest=seed % 4 < 2)
 
 
+def test_a_sample_that_misjudges_a_row_costs_only_time(device, monkeypatch):
+    monkeypatch.setattr(merging, "capacity", lambda target, packing: 512)
+    monkeypatch.setattr(sieving, "suits", lambda x, k, capacity: x.shape[-1] == 3001)
+    x = np.random.default_rng(0).standard_normal((3, 3001), np.float32)
+    x[1, ::17] += 10  # all that is sampled
+    x[2, ::17] -= 10
+    check(x, 600)
+
+
 @pytest.mark.parametrize("largest", [True, False])
-@pytest.mark.parametrize("k", [7, 9000, 20_003])
+@pytest.mark.parametrize("k", [7, 3000, 20_003])
 def test_sorted_equal_and_mostly_nan_rows(k, largest):
     rising = np.arange(20_003, dtype=np.float32)
     check(np.stack([rising, -rising, rising * 0, np.where(rising % 4000, np.nan, rising)]), k, 1, largest)

@@ -13,12 +13,26 @@ _LINE = 128  # bytes
 _BYTES_IN_FLIGHT = 64  # for each unit
 _UNITS = 256
 _RESIDENT = 2048  # units on a processor
+_LARGE = 1 << 16  # elements for each processor
 _FEW_TURNS = 4  # take no longer than a second launch
-_MOST_TURNS = 8  # bounds a sum's chain of roundings, and the time that the last cubes run alone
+_MOST_TURNS = 16  # bounds a sum's chain of roundings, and the time that the last cubes run alone
 _MOST_STREAMED = 256 << 20  # bytes; beyond, sparing the cache costs more than it saves
 
 
 def run(problem: Problem) -> None:
+    if _is_large(problem) and (factor := Loads.widest(problem, may_shift=True).widening_factor()):
+        for each in problem.deferring(factor):
+            _launch(each)
+    else:
+        _launch(problem)
+
+
+def _is_large(problem: Problem) -> bool:
+    """Whether wide loads matter more than a short way to the result."""
+    return problem.kept.size * problem.reduced.size > _LARGE * problem.target.processors
+
+
+def _launch(problem: Problem) -> None:
     tiling, turns = plan(problem)
     loads, share = Loads(problem, tiling.lanes), turns * tiling.depth
     parts = cj.div_ceil(loads.slots, tiling.team * share)
@@ -28,13 +42,13 @@ def run(problem: Problem) -> None:
     position = cj.i32 if first.is_small else cj.i64
     reduce_tiles[(cubes, parts), tiling.units](*_walks(loads), results, share, first.stage, tiling, position)
     if rest:
-        run(rest)
+        _launch(rest)
 
 
 def plan(problem: Problem) -> tuple[Tiling, int]:
     """The tiling, and how many turns a unit takes at most. A longer walk is cut into parts."""
     resident = problem.target.processors * _RESIDENT
-    loads = Loads.widest(problem, may_shift=problem.kept.size * problem.reduced.size > 16 * resident)
+    loads = Loads.widest(problem, may_shift=_is_large(problem))
     results, is_wide = loads.vectors(problem.kept.size), loads.nbytes >= WIDEST
     in_flight = min(max(_BYTES_IN_FLIGHT // loads.nbytes, 4), 16 if loads.lanes == 1 else 8)
     units, columns, team = _cube(loads, in_flight, resident)
@@ -43,7 +57,12 @@ def plan(problem: Problem) -> tuple[Tiling, int]:
     turns, repeats = cj.div_ceil(loads.slots, team * depth), 1
     if turns > _FEW_TURNS:  # short parts even out the processors' work, but each stores its states
         most = (_MOST_TURNS if loads.lanes > 2 else 2) if loads.is_across else 1 if is_wide else _FEW_TURNS
-        turns = cj.div_ceil(turns, cj.div_ceil(turns, max(1, min(turns * team * results // resident, most))))
+        turns = cj.div_ceil(
+            turns,
+            cj.div_ceil(
+                turns, max(1, min(turns * team * results * (1 + loads.is_shifted) // resident, most))
+            ),
+        )
     loops = loads.slots > team * depth
     if not (loops or loads.is_shifted) and team * columns <= problem.target.plane_dim:
         wanted = in_flight * (2 if loads.lanes == 1 else 1) // depth
@@ -59,6 +78,8 @@ def _cube(loads: Loads, in_flight: int, resident: int) -> tuple[int, int, int]:
     most_units = min(target.max_cube_units, _power_below(target.shared_bytes // (2 * state_bytes)))
     units, team = min(_UNITS, most_units), _power_above(turns)
     columns = min(_power_above(loads.vectors(problem.columns)), target.plane_dim, units // loads.least_team)
+    if team > _UNITS and not loads.is_ragged:  # taller cubes have fewer states to store
+        columns = min(columns, max(2 * _LINE // loads.nbytes, 1))
     if loads.is_across and results >= resident:  # there is no hurry, and a team has many states to combine
         team = max(team // _FEW_TURNS, min(team, target.plane_dim // columns))
     elif not loads.is_across and 2 * loads.nbytes >= WIDEST:  # a team reads whole lines

@@ -72,8 +72,8 @@ class Walk:
             stage.lift(lane, number if tiling.is_across else number + self.number_step * k)
             for k, lane in enumerate(zip(*vectors, strict=True))
         ]
-        states = states if tiling.is_across else [folded(stage.extend, states)]
-        return [chosen(exists, state, stage.operator.identity()) for state in states]
+        states = [chosen(exists, state, stage.operator.identity()) for state in states]
+        return states if tiling.is_across else [folded(stage.extend, states)]
 
     def realigned(self, states: list[State], start: Any, slot: Any) -> list[State]:
         """The states of the results from `start` on. Misaligned rows brought the last to the next unit."""

@@ -9,7 +9,8 @@ from cubejit.ops.reductions.problem import Problem
 WIDEST = 16  # bytes
 _MOST_RESULTS = 8  # of a load, since each takes registers
 _RAGGED_VECTORS = 8  # from this length on, loose ends cost less than narrow loads
-_RAGGED_ROWS = 64
+_RAGGED_ROWS = 24
+_FOLDED_ROWS, _FOLDED_COLUMNS = 64, 512
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,24 @@ class Loads:
         if is_across:
             lanes = min(lanes, _MOST_RESULTS)
             may_be_ragged &= may_shift and reduced.size == reduced.inner.size >= _RAGGED_ROWS
-            may_be_ragged &= reduced.inner.step >= inner.size
+            may_be_ragged &= reduced.inner.step >= inner.size and problem.stage.operator.takes_junk
         if may_be_ragged and inner.size >= _RAGGED_VECTORS * lanes * (1 if is_across else 2):
             return Loads(problem, lanes)
         return Loads(problem, math.gcd(lanes, Loads(problem, lanes)._aligned_lanes))
+
+    def widening_factor(self) -> int | None:
+        """A factor of the innermost reduced axis that, if kept for now, makes short lines into long ones."""
+        problem, (size, step, _) = self.problem, self.problem.reduced.inner
+        line = problem.kept.inner
+        if self.nbytes * 2 >= WIDEST or not (
+            problem.stage.operator.is_commutative and problem.stage.is_ascending
+        ):
+            return None
+        if self.is_across and line.step == 1 and line.size == step < _FOLDED_COLUMNS // 4:
+            factors = range(_FOLDED_COLUMNS // step, min(size // _FOLDED_ROWS, 1 << 16))
+            return next((factor for factor in factors if size % factor == 0), None)
+        is_dense = step == 1 and line.step == size and size * line.size >= _FOLDED_COLUMNS
+        return size if is_dense and problem.reduced.size >= size * _FOLDED_ROWS else None
 
     @property
     def is_across(self) -> bool:

@@ -20,12 +20,17 @@ class Operator:
 
     is_commutative = True
     is_numbered = False  # whether `lift` needs the number
+    takes_junk = True  # whether it may be run on the memory between rows, for results that nobody uses
 
     def identity(self) -> State:
         raise NotImplementedError
 
     def lift(self, element: Any, number: Any) -> State:
         return (cj.cast(element, self.types[0]),)
+
+    def moved(self, state: State, distance: Any) -> State:
+        """As if the elements' numbers had been higher by `distance`."""
+        return state
 
     def combine(self, a: State, b: State) -> State:
         raise NotImplementedError
@@ -118,6 +123,9 @@ class PlaceOfExtreme(Extreme):
     def lift(self, element: Any, number: Any) -> State:
         return cj.cast(element, self.types[0]), cj.cast(number, self.types[1])
 
+    def moved(self, state: State, distance: Any) -> State:
+        return state[0], state[1] + cj.cast(distance, self.types[1])
+
     def combine(self, a: State, b: State) -> State:
         return chosen(self._beats(b, a) | (~self._beats(a, b) & (b[1] < a[1])), b, a)
 
@@ -158,6 +166,7 @@ class Custom(Operator):
 
     function: Callable[[Any, Any], Any]
     is_commutative: bool = False
+    takes_junk = False
 
     def identity(self) -> State:
         return self.types[0](0), cj.bool_(False)

@@ -52,7 +52,11 @@ class Stage:
     is_ascending: cj.Const[bool] = True  # whether the numbers rise along the reduced axes
 
     def lift(self, loaded: Sequence[Any], number: Any) -> State:
-        return self.operator.lift(loaded[0], number) if self.is_first else tuple(loaded)
+        return (
+            self.operator.lift(loaded[0], number)
+            if self.is_first
+            else self.operator.moved(tuple(loaded), number)
+        )
 
     def extend(self, a: State, b: State) -> State:
         """Combines what a unit has met with what it meets next."""
@@ -86,21 +90,33 @@ class Problem:
 
     def in_parts(self, parts: int) -> tuple["Problem", int, "Problem"]:
         """One problem that stores states, how far apart those of its parts are, and one that finishes."""
-        results, by_columns = self.kept.size, self.columns > 1
-        between, step = (results, 1) if by_columns else (1, parts)
-        steps = [step * n for n in _dense_steps([axis.size for axis in self.kept.axes])]
-        states = _scratch(self.sinks[0].device, parts * results, self.stage.operator.types)
-        stores, loads = (
-            tuple(axis._replace(**{side: n}) for axis, n in zip(self.kept.axes, steps, strict=True))
-            for side in ("other", "step")
-        )
+        place = 0 if self.columns > 1 else len(self.kept.axes)
+        first, second = self._staged(place, Axis(parts, 0, 0))
+        others = _without(first.kept.axes, place)
+        return replace(first, kept=first.kept._replace(axes=others)), second.reduced.inner.step, second
+
+    def deferring(self, size: int) -> tuple["Problem", "Problem"]:
+        """One problem that keeps a factor of the innermost reduced axis, and one that reduces that."""
+        whole, step, number_step = inner = self.reduced.inner
+        place = sum(axis.distance > inner.distance for axis in self.kept.axes)
+        first, second = self._staged(place, inner._replace(size=size))
+        rest = self.reduced.with_inner(Axis(whole // size, step * size, number_step * size))
+        kept, reduced = (axes._replace(axes=_merged(axes.axes)) for axes in (first.kept, rest))
+        return replace(first, kept=kept, reduced=reduced), second
+
+    def _staged(self, place: int, extra: Axis) -> tuple["Problem", "Problem"]:
+        """Two problems, between which the states have one more axis."""
+        axes = (*self.kept.axes[:place], extra, *self.kept.axes[place:])
+        steps = _dense_steps([axis.size for axis in axes])
+        stores = tuple(axis._replace(other=step) for axis, step in zip(axes, steps, strict=True))
+        loads = tuple(axis._replace(step=step) for axis, step in zip(axes, steps, strict=True))
+        states = _scratch(self.sinks[0].device, self.kept.size * extra.size, self.stage.operator.types)
         first = replace(self.stage, is_last=False, initial=None)
         second = replace(self.stage, is_first=False, is_ascending=False)
-        kept = Axes(_merged(loads), 0, self.kept.other_start)
+        kept = Axes(_merged(_without(loads, place)), 0, self.kept.other_start)
         return (
             Problem(self.sources, states, Axes(stores, self.kept.start), self.reduced, first),
-            between,
-            Problem(states, self.sinks, kept, Axes((Axis(parts, between, 0),)), second),
+            Problem(states, self.sinks, kept, Axes((loads[place],)), second),
         )
 
 
@@ -130,6 +146,10 @@ def _flat(x: cj.Array) -> tuple[cj.Array, int]:
     reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
     below = -sum(reach for reach in reaches if reach < 0)
     return x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below), below
+
+
+def _without(axes: tuple[Axis, ...], place: int) -> tuple[Axis, ...]:
+    return axes[:place] + axes[place + 1 :]
 
 
 def _dense_steps(sizes: Sequence[int]) -> list[int]:

@@ -1,1 +1,1 @@
-"""`topk`: `groups` narrows a row down to candidates, and `merging` puts the best of those in order."""
+"""`topk`: `groups` or `sieving` narrows a row down to candidates, and `merging` puts the best in order."""

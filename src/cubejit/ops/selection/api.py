@@ -7,7 +7,7 @@ import cubejit as cj
 from cubejit.ops.arrays import apart, checked_array, result
 from cubejit.ops.axes import checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
-from cubejit.ops.selection.groups import select
+from cubejit.ops.selection.choice import select
 
 
 @cj.host_function(writes="out")

@@ -1,5 +1,6 @@
 """An entry stands for an element and its index. No two of a row are equal, and the better is the lesser."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.reductions.operators import chosen, widened
 
 Entry = tuple[Any, ...]  # of unsigned words
+BestOf = Callable[[cj.Array, int], cj.Array]  # gives the indices of each row's best, in order
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,25 @@ class Packing:
 
 @cj.struct(frozen=True)
 class Candidates:
-    """Of each row of `x`: the elements of some groups, and then those from `tail` on."""
+    """The elements of each row of `x` that are to be sorted: here, all of them."""
 
     x: Any
     packing: cj.Const[Packing]
-    count: int
-    groups: Any = None  # their numbers, for each row
-    group_bits: int = 0
-    tail: int = 0
+    most: int
 
     def row(self, number: Any) -> tuple[Any, ...]:
         return unravel(number, self.x.shape[:-1])
 
+    def count(self, row: tuple[Any, ...]) -> Any:
+        return self.most
+
+    def index(self, row: tuple[Any, ...], place: Any) -> Any:
+        return place
+
     def entry(self, row: tuple[Any, ...], place: Any) -> Entry:
-        index = cj.min(place, self.count - 1)
-        if self.groups is not None:
-            grouped, group = self.groups.shape[-1] << self.group_bits, index >> self.group_bits
-            first = cj.index(self.groups[*row, cj.min(group, self.groups.shape[-1] - 1)])
-            in_group = index + ((first - group) << self.group_bits)
-            index = cj.select(index < grouped, in_group, index - grouped + self.tail)
-        return or_worst(place < self.count, self.packing.entry(self.x[*row, index], index))
+        count = self.count(row)
+        index = self.index(row, cj.min(place, count - 1))
+        return or_worst(place < count, self.packing.entry(self.x[*row, index], index))
 
 
 @cj.struct(frozen=True)

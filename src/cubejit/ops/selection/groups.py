@@ -6,14 +6,13 @@ the row, whatever its values, and only about `2 * sqrt(length * k)` elements are
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import cubejit as cj
-from cubejit.ops.axes import merged
 from cubejit.ops.parts.teams import State
 from cubejit.ops.reductions import engine
 from cubejit.ops.reductions.operators import Extreme, Operator, widened
-from cubejit.ops.selection import merging
-from cubejit.ops.selection.entries import Candidates, Packing, Results
+from cubejit.ops.selection.entries import BestOf, Candidates
 
 _SMALLEST_GROUP = 4
 _COSTLY_K = 64  # from which sorting costs so much more than reading that small groups pay
@@ -31,23 +30,30 @@ class _LeastNumber(Operator):
         return (cj.select(cj.isnan(a[0]) | (b[0] < a[0]), b[0], a[0]),)
 
 
-def select(x: cj.Array, is_largest: bool, *results: cj.Array) -> None:
-    """Along the last axis. `results` are the indices, and perhaps the values. Nothing is empty."""
-    x, indices, *values = merged([x, *results], 0, -1)
-    (*batch, length), k = x.shape, indices.shape[-1]
-    packing = Packing.tightest(x.dtype, length, is_largest)
-    candidates = Candidates(x, packing, length)
-    if bits := _group_bits(x, k, merging.capacity(x.device.target, packing)):
-        count, held = length >> bits, (widened(x.dtype),)
-        best, groups = x.device.empty((*batch, count), x.dtype), x.device.empty(indices.shape, cj.i64)
-        operator = _LeastNumber(held) if x.dtype.is_float and not is_largest else Extreme(held, is_largest)
-        engine.run(x[..., : count << bits].reshape(*batch, count, -1), [x.ndim], best[..., None], operator)
-        select(best, is_largest, groups)
-        candidates = Candidates(x, packing, length - (count - k << bits), groups, bits, count << bits)
-    merging.sort_best(candidates, Results(x, packing, indices, *values))
+@cj.struct(frozen=True)
+class _Grouped(Candidates):
+    """The elements of some groups, and then those from `tail` on, which are in none."""
+
+    groups: Any
+    bits: int
+    tail: int
+
+    def index(self, row: tuple[Any, ...], place: Any) -> Any:
+        k, own = self.groups.shape[-1], place >> self.bits
+        in_group = place + (cj.index(self.groups[*row, cj.min(own, k - 1)]) - own << self.bits)
+        return cj.select(own < k, in_group, place - (k << self.bits) + self.tail)
 
 
-def _group_bits(x: cj.Array, k: int, capacity: int) -> int:
+def narrowed(whole: Candidates, k: int, bits: int, best_of: BestOf) -> Candidates:
+    x, is_largest, held = whole.x, whole.packing.is_largest, (widened(whole.x.dtype),)
+    batch, count = x.shape[:-1], whole.most >> bits
+    best = x.device.empty((*batch, count), x.dtype)
+    operator = _LeastNumber(held) if x.dtype.is_float and not is_largest else Extreme(held, is_largest)
+    engine.run(x[..., : count << bits].reshape(*batch, count, -1), [x.ndim], best[..., None], operator)
+    return _Grouped(x, whole.packing, whole.most - (count - k << bits), best_of(best, k), bits, count << bits)
+
+
+def group_bits(x: cj.Array, k: int, capacity: int) -> int:
     """The logarithm of a group's size, or 0 for no groups."""
     length = x.shape[-1]
     size = math.isqrt(2 * length // k)

@@ -23,14 +23,14 @@ def capacity(target: cj.Target, packing: Packing) -> int:
 def sort_best(candidates: Candidates, results: Results) -> None:
     device, packing, k = candidates.x.device, candidates.packing, results.indices.shape[-1]
     rows, most = results.indices.size // k, capacity(device.target, packing)
-    is_busy = rows * candidates.count >= device.target.processors * most
+    is_busy = rows * candidates.most >= device.target.processors * most
     share = _SHARE << (is_busy and k >= _LONG_RUN)
-    team = min(1 << (cj.div_ceil(candidates.count, share) - 1).bit_length(), most // share)
+    team = min(1 << (cj.div_ceil(candidates.most, share) - 1).bit_length(), most // share)
     usual = min(_UNITS, most // share)
     units = max(team, device.target.plane_dim if rows * team <= usual else usual)
 
     # At each level, every row has so many runs of this length. The last level's are the results.
-    first, longest = cj.div_ceil(candidates.count, team * share), cj.div_ceil(k, share) * share
+    first, longest = cj.div_ceil(candidates.most, team * share), cj.div_ceil(k, share) * share
     levels = range((first - 1).bit_length() + 1)
     counts = [cj.div_ceil(first, 1 << level) for level in levels]
     lengths = [min(longest, team * share << level) for level in levels]
@@ -43,7 +43,13 @@ def sort_best(candidates: Candidates, results: Results) -> None:
     )
     for before, level in zip(levels, levels[1:], strict=False):
         _merge_runs[(cj.div_ceil(lengths[level], usual * share), counts[level], rows), usual](
-            sinks[before], sinks[level], counts[before], lengths[before], lengths[level], share
+            candidates,
+            sinks[before],
+            sinks[level],
+            team * share << before,
+            lengths[before],
+            lengths[level],
+            share,
         )
 
 
@@ -98,6 +104,8 @@ def _sort_in_cubes(
     row = candidates.row(cj.min(top + cj.index(unit >> levels), rows - 1))
     first = cj.CUBE_POS_Y * (cj.CUBE_DIM * share) + cj.index(unit & team - 1)
     cj.wait_for_previous()
+    if cj.CUBE_POS_Y * (cj.CUBE_DIM * share) >= candidates.count(candidates.row(top)):
+        return
     own = runs.in_order([candidates.entry(row, first + n * cj.index(team)) for n in cj.unroll(range(share))])
     cj.allow_next()
     tile, length = _Tile(own[0], share), cj.i32(share)
@@ -121,12 +129,25 @@ def _sort_in_cubes(
 
 
 @cj.kernel(checked=False)
-def _merge_runs(source: _Runs, sink: Any, count: int, length: int, merged: int, share: cj.Const[int]) -> None:
-    """A cube makes one tile of the run that two give. The grid has tiles, pairs of runs and rows."""
+def _merge_runs(
+    candidates: Candidates,
+    source: _Runs,
+    sink: Any,
+    span: int,
+    length: int,
+    merged: int,
+    share: cj.Const[int],
+) -> None:
+    """A cube makes one tile of the run that two give. The grid has tiles, pairs of runs and rows.
+
+    A run has the best `length` of `span` candidates.
+    """
     unit, pair, row, size = cj.UNIT_POS, cj.CUBE_POS_Y, cj.CUBE_POS_Z, cj.CUBE_DIM * share
-    a, b_length = 2 * pair * length, cj.select(2 * pair + 1 < count, length, 0)
-    start, stop = (cj.min((cj.CUBE_POS_X + n) * size, length + b_length) for n in (0, 1))
     cj.wait_for_previous()
+    if (left := candidates.count(candidates.row(row)) - 2 * pair * span) <= 0:
+        return
+    a, b_length = 2 * pair * length, cj.select(left > span, length, 0)
+    start, stop = (cj.min((cj.CUBE_POS_X + n) * size, length + b_length) for n in (0, 1))
     cut = runs.cut(lambda at: source.get(row, at), a, length, b_length, cj.select(unit & 1, stop, start))
     cj.allow_next()
     before, total = cj.plane.broadcast(cut, 0), stop - start
