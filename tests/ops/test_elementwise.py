@@ -38,6 +38,7 @@ def test_random_maps(device):
     [
         ((264, 136), (1, 0), cj.bf16),
         ((131, 197), (1, 0), cj.f32),
+        ((2, 130, 251), (0, 2, 1), cj.f16),
         ((2, 3008, 3), (0, 2, 1), cj.u8),
         ((2, 3, 1504), (0, 2, 1), cj.f16),
         ((3, 49, 128), (0, 2, 1), cj.bool_),
@@ -53,6 +54,13 @@ def test_turning_copies(device, shape, order, dtype):
 def test_a_copy_keeps_the_bits_of_nans(device):
     bits = (np.arange(64 * 64, dtype=np.uint32) + 0x7F800001).reshape(64, 64)
     assert (cj.ops.contiguous(bits.view(np.float32).T).view(np.uint32) == bits.T).all()
+
+
+def test_ragged_rows_with_a_turned_operand(device):
+    x, y = laid_out((130, 259), np.float16), laid_out((130, 259), np.float32, (1, 0), seed=1)
+    whole = np.zeros((130, 261), np.float32)
+    cj.ops.map(axpy, 2, x, y, out=whole[:, :259])
+    assert (whole[:, :259] == 2 * x + y).all() and not whole[:, 259:].any()
 
 
 def test_padded_copies_end_in_zeros(device):

@@ -42,14 +42,14 @@ def test_the_order_of_operands_is_kept(device, shape, axis):
 
 def small_tiles(polls):
     def way(problem):
-        tiling = tiled.Tiled.of(problem).tiling
-        return tiled.Tiled(dataclasses.replace(tiling, stripes=1, planes=2, radix=2), polls)
+        usual = tiled.Tiled.of(problem)
+        return tiled.Tiled(usual.scan, dataclasses.replace(usual.tiling, along=3, planes=2, radix=2), polls)
 
     return way
 
 
 @pytest.mark.parametrize("polls", [True, False])
-@pytest.mark.parametrize(("shape", "axis"), [((3, 3001), 1), ((2, 70, 36), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 3001), 1), ((2, 170, 36), 1)])
 def test_many_levels_of_records(hopper, monkeypatch, shape, axis, polls):
     monkeypatch.setattr(choice, "way", small_tiles(polls))
     check_recurrence(shape, axis)

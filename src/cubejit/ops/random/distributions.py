@@ -22,6 +22,8 @@ class Distribution(Protocol):
     def draws(self, words: Sequence[Any]) -> Sequence[Any]:
         """What does not depend on the parameters."""
 
+    def check(self, *parameters: Any) -> None: ...
+
     def item(self, draw: Any, *parameters: Any) -> Any: ...
 
 
@@ -48,12 +50,15 @@ class Uniform(_OfFloats):
         return [self.working(word >> self.working.bits - digits) * 2.0**-digits for word in self.wide(words)]
 
     @cj.func
-    def item(self, draw: Any, *parameters: Any) -> Any:
+    def check(self, *parameters: Any) -> None:
         low, high = map(self.working, parameters)
         least, most = self.working(self.dtype(low)), self.working(self.dtype(high))
         assert (low <= high) & (most - least < math.inf), (
             "uniform: low to high is no finite range of this type"
         )
+
+    def item(self, draw: Any, *parameters: Any) -> Any:
+        low, high = map(self.working, parameters)
         greatest = np.nextafter(self.dtype(high), self.dtype(low))  # rounding must not reach `high`
         return self.dtype(cj.min(cj.fma(draw, high - low, low), self.working(greatest)))
 
@@ -64,9 +69,11 @@ class Normal(_OfFloats):
         return [z for k in range(0, self.count, 2) for z in gaussian.pair(wide[k], wide[k + 1], self.working)]
 
     @cj.func
+    def check(self, *parameters: Any) -> None:
+        assert parameters[1] >= 0, "normal: std must be at least 0"
+
     def item(self, draw: Any, *parameters: Any) -> Any:
         mean, std = map(self.working, parameters)
-        assert std >= 0, "normal: std must be at least 0"
         return self.dtype(cj.fma(draw, std, mean))
 
 
@@ -79,9 +86,11 @@ class Bernoulli:
         return words
 
     @cj.func
+    def check(self, *parameters: Any) -> None:
+        assert 0 <= parameters[0] <= 1, "bernoulli: p must be from 0 to 1"
+
     def item(self, draw: Any, *parameters: Any) -> Any:
         (p,) = map(cj.f32, parameters)
-        assert (p >= 0) & (p <= 1), "bernoulli: p must be from 0 to 1"
         return self.dtype((draw < cj.u32(p * 2.0**32)) | (p >= 1))
 
 
@@ -108,5 +117,6 @@ def _checked_float(given: Any) -> cj.DType:
 
 @cj.func
 def _at(distribution: Distribution, seed: Any, index: Any, *parameters: Any) -> Any:
+    distribution.check(*parameters)
     number, place = divmod(cj.u64(index), distribution.count)
     return distribution.item(distribution.draws(block(seed, number))[place], *parameters)

@@ -40,10 +40,12 @@ def _fill(
 ) -> None:
     seed, offset = (cj.u64(x[()]) if isinstance(x, cj.Tensor) else x for x in (seed, offset))
     start = cj.CUBE_POS * turns * cj.CUBE_DIM * lanes
+    if start + cj.UNIT_POS * lanes >= size:
+        return
+    if not any(isinstance(x, Flat) for x in parameters):
+        distribution.check(*parameters)
     for corner in range(start, start + turns * cj.CUBE_DIM * lanes, cj.CUBE_DIM * lanes):
         first = corner + cj.UNIT_POS * lanes
-        if first >= size:
-            break
         draws = _draws(distribution, seed, offset, first, lanes)
         if first + lanes <= size:
             _write(out, distribution, parameters, first, draws)
@@ -65,9 +67,13 @@ def _draws(distribution: Distribution, seed: Any, offset: Any, first: Any, lanes
     return draws
 
 
+@cj.func
 def _write(
     out: Flat, distribution: Distribution, parameters: Sequence[Any], first: Any, draws: list[Any]
 ) -> None:
     count = len(draws)
     columns = [x.read(first, count) if isinstance(x, Flat) else [x] * count for x in parameters]
+    if any(isinstance(x, Flat) for x in parameters):
+        for row in zip(*columns, strict=True):
+            distribution.check(*row)
     out.write(first, [distribution.item(*row) for row in zip(draws, *columns, strict=True)])

@@ -6,5 +6,5 @@ from cubejit.ops.scans.tiled import Tiled
 
 
 def way(problem: Problem) -> Serial | Tiled:
-    serial = Serial.of(problem)
-    return serial if serial.suits(problem) else Tiled.of(problem)
+    serial, tiled = Serial.of(problem), Tiled.of(problem)
+    return serial if serial.suits(problem) and not tiled.is_staged else tiled

@@ -58,9 +58,6 @@ class Arrays:
         for k, out in enumerate(self.outputs):
             out.write(first, items[k :: len(self.outputs)])
 
-    def one_by_one(self) -> "Arrays":
-        return Arrays(*(tuple(x.one_by_one() for x in each) for each in (self.inputs, self.outputs)))
-
 
 @dataclass(frozen=True)
 class Problem:

@@ -10,7 +10,7 @@ from cubejit.ops.scans.problem import Arrays, Operator, Problem, State
 _ITEMS = 32  # that a unit has on their way
 _SHORT = 16  # rows
 _LONG = 1 << 18  # rows, past which a sum in this order loses too much
-_SECTOR = 32  # bytes
+_WORD = 4  # bytes
 _BUSY_BYTES = 24 << 10  # on their way to each of a GPU's processors
 _CPU_COLUMNS = 16  # fewer fill no vector, and one unit takes them all
 
@@ -30,7 +30,7 @@ class Serial:
         size = problem.inputs[0].dtype.size
         on_their_way = problem.outer * problem.inner * size * self.batch
         is_busy = on_their_way >= _BUSY_BYTES * problem.device.target.processors
-        return problem.inner * size >= _SECTOR and (is_busy or problem.length <= _SHORT)
+        return problem.length <= _SHORT or (is_busy and _lanes(problem) * size >= _WORD)
 
     def run(self, problem: Problem) -> None:
         is_alone = problem.is_on_cpu and problem.inner < _CPU_COLUMNS

@@ -2,63 +2,63 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import cubejit as cj
-from cubejit.ops.scans.problem import Problem
+from cubejit.ops.elementwise.operands import position
+from cubejit.ops.scans import staged, striped
+from cubejit.ops.scans.problem import Arrays, Operator, Problem
 from cubejit.ops.scans.records import Records
-from cubejit.ops.scans.tiled_kernel import Extents, Tiling, scan_tiles
+from cubejit.ops.scans.tiles import Extents, Tile, Tiling
 
 _UNITS = 256
-_REGISTERS = 32  # for a unit's items
+_STAGED_BYTES = 128  # of shared memory, for each unit
+_MOST_ALONG = 64
+_NARROW = 32  # rows up to this long are staged
+_REGISTERS = 32  # for a unit's stripes
+_ROW_BYTES = 128  # of a stripe, if the array is as wide
 _CPU_REGISTERS = 8
-_AHEAD = 4 << 20  # bytes between the tile that a cube reads and the one that it asks the cache for
-_NARROW = 8  # with fewer columns, a unit takes whole rows
-_ROW_BYTES = 128  # of a tile, if the array is as wide
+_CPU_NARROW = 8  # a unit takes all of a row up to this long
 _LEAST_FILL = 0.7  # of tiles that hold whole scans, and so need nothing from each other
+_AHEAD = 3 << 20
 
 
 @dataclass(frozen=True)
 class Tiled:
+    scan: Callable[..., None]  # of one tile
     tiling: Tiling
     polls: bool  # whether a cube may wait for another
 
     @staticmethod
     def of(problem: Problem) -> "Tiled":
-        target, inner = problem.device.target, problem.inner
-        across = math.gcd(problem.lanes, inner)
-        along = problem.lanes // across
-        if is_narrow := inner == 1 or (inner < _NARROW and along * inner * problem.words <= 2 * _REGISTERS):
-            across, width = inner, 1
-        else:
-            columns = min(inner, _ROW_BYTES // min(x.dtype.size for x in problem.inputs))
-            along, width = 1, min(target.plane_dim, _power_of_two(cj.div_ceil(columns, across)))
-        registers = _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS
-        stripes, depth = max(1, registers // (along * across * problem.words)), target.plane_dim // width
-        planes = (
-            1 if problem.outer * problem.length <= stripes * depth * along else _UNITS // target.plane_dim
-        )
-        radix = max(planes, min(32, planes * target.plane_dim // _power_of_two(width * across)))
-        tiling = Tiling(along, across, width, depth, stripes, planes, radix, is_narrow)
-        return Tiled(tiling, target.has("progress") and target.has("atomic64"))
+        target = problem.device.target
+        polls = target.has("progress") and target.has("atomic64")
+        if problem.inner <= _NARROW and not problem.is_on_cpu:
+            return Tiled(staged.scan, _staged_tiling(problem), polls)
+        return Tiled(striped.scan, _striped_tiling(problem), polls)
+
+    @property
+    def is_staged(self) -> bool:
+        return self.scan is staged.scan
 
     def run(self, problem: Problem) -> None:
         tiling, length, rows = self.tiling, problem.length, problem.outer * problem.length
-        whole = tiling.rows - tiling.rows % math.lcm(length, tiling.along)
-        is_alone = rows <= tiling.rows or whole >= _LEAST_FILL * tiling.rows
-        span = whole if is_alone and rows > tiling.rows else tiling.rows
-        down, across = -(-rows // span), -(-problem.inner // tiling.columns)
-        ahead = _AHEAD // (span * tiling.columns * sum(x.dtype.size for x in problem.inputs))
-        extents = Extents.of(problem, tiling, span, across, 0 if is_alone else ahead)
-        lanes = math.gcd(problem.lanes, tiling.along * tiling.across)
-        given = problem.operator, problem.arrays(lanes), tiling, extents
-        units = tiling.planes * tiling.depth * tiling.width
+        grain = tiling.lanes // math.gcd(tiling.lanes, problem.inner)  # the rows that fill whole vectors
+        whole = tiling.rows if rows <= tiling.rows else tiling.rows - tiling.rows % math.lcm(length, grain)
+        is_alone = whole >= _LEAST_FILL * tiling.rows
+        span = whole if is_alone else tiling.rows
+        down, across = cj.div_ceil(rows, span), cj.div_ceil(problem.inner, tiling.columns)
+        extents = Extents.of(problem, tiling, span, (down, across))
+
+        def launch(tiles: int, records: Records | None = None, tickets: cj.Array | None = None) -> None:
+            grid = _scan_tiles[tiles * across, tiling.planes * tiling.depth * tiling.width]
+            grid(self.scan, problem.operator, problem.arrays(tiling.lanes), tiling, extents, records, tickets)
+
         if is_alone:
-            scan_tiles[down * across, units](*given, None, None)
-            return
-        levels = 1
-        while tiling.radix**levels < -(-length // span):
-            levels += 1
+            return launch(down)
+        levels = next(n for n in itertools.count(1) if tiling.radix**n * span >= length)
         counts = [down // tiling.radix**level for level in range(levels)]
         *starts, count = itertools.accumulate(counts, initial=0)
         shape = count, across * tiling.columns * problem.words
@@ -66,13 +66,45 @@ class Tiled:
             memory = problem.device.empty(math.prod(shape) + 1, cj.u64)
             _clear[cj.div_ceil(memory.size, _UNITS), _UNITS](memory)
             records = Records(memory[:-1].reshape(shape), tuple(starts), tiling.radix, None)
-            scan_tiles[down * across, units](*given, records, memory[-1:].view(cj.u32))
-            return
+            return launch(down, records, memory[-1:].view(cj.u32))
         words = problem.device.empty(shape, cj.u32)
         for stage, tiles in enumerate([*counts, down]):
-            scan_tiles[tiles * across, units](
-                *given, Records(words, tuple(starts), tiling.radix, stage), None
-            )
+            launch(tiles, Records(words, tuple(starts), tiling.radix, stage))
+        return None
+
+
+def _staged_tiling(problem: Problem) -> Tiling:
+    pairs = zip(problem.inputs, problem.outputs, strict=True)
+    item_bytes = sum(x.dtype.size + out.dtype.size * (out.dtype is not x.dtype) for x, out in pairs)
+    room = min(_STAGED_BYTES, problem.device.target.shared_bytes * 3 // (4 * _UNITS))
+    width = _power_of_two(problem.inner)
+    along = cj.clamp(room * width // (item_bytes * problem.inner), 1, _MOST_ALONG)
+    return _tiling(problem, along - 1 | 1, 1, width, problem.inner)  # an odd step spreads over the banks
+
+
+def _striped_tiling(problem: Problem) -> Tiling:
+    if problem.is_on_cpu and problem.inner <= _CPU_NARROW:
+        return _tiling(
+            problem,
+            max(1, _CPU_REGISTERS // (problem.inner * problem.words)),
+            problem.inner,
+            1,
+            problem.inner,
+        )
+    across = math.gcd(problem.lanes, problem.inner)
+    columns = min(problem.inner, _ROW_BYTES // min(x.dtype.size for x in problem.inputs))
+    width = min(problem.device.target.plane_dim, _power_of_two(cj.div_ceil(columns, across)))
+    registers = _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS
+    return _tiling(problem, max(1, registers // (across * problem.words)), across, width, None)
+
+
+def _tiling(problem: Problem, along: int, across: int, width: int, inner: int | None) -> Tiling:
+    plane_dim = problem.device.target.plane_dim
+    depth = plane_dim // width
+    planes = 1 if problem.outer * problem.length <= depth * along else _UNITS // plane_dim
+    radix = max(planes, min(32, planes * plane_dim // _power_of_two(width * across)))
+    lanes = math.gcd(problem.lanes, planes * depth * along * inner if inner else across)
+    return Tiling(along, across, width, depth, planes, radix, inner, lanes, _AHEAD)
 
 
 def _power_of_two(least: int) -> int:
@@ -83,3 +115,31 @@ def _power_of_two(least: int) -> int:
 def _clear(memory: cj.Tensor) -> None:
     cj.allow_next()
     memory.write_checked(cj.ABSOLUTE_POS, 0)
+
+
+@cj.kernel(checked=False)
+def _scan_tiles(
+    scan: cj.Const[Any],
+    operator: Operator,
+    arrays: Arrays,
+    tiling: cj.Const[Tiling],
+    extents: Extents,
+    records: Records | None,
+    tickets: cj.Tensor | None,
+) -> None:
+    cj.wait_for_previous()
+    down, across, *_ = *position(cj.CUBE_POS if tickets is None else _ticket(tickets), extents.tiles), 0
+    is_final = records is None or records.stage is None or records.stage == len(records.starts)
+    if not is_final:  # only the tiles that publish at this level run
+        down = (down + 1 << records.stage * records.bits) - 1
+    scan(operator, arrays, Tile(tiling, extents, down, across), records, is_final)
+
+
+@cj.func
+def _ticket(tickets: cj.Tensor) -> Any:
+    """Tiles are handed out as cubes start, so a cube only ever waits for one that is running."""
+    ticket = cj.shared((), cj.u32)
+    if cj.UNIT_POS == 0:
+        ticket[()] = cj.atomic.add(tickets, 0, 1)
+    cj.sync_cube()
+    return int(ticket[()])
