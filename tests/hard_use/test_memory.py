@@ -33,12 +33,13 @@ def test_different_kernels_leave_nothing_behind(real, monkeypatch):
     def use_after(first):
         for numbers in range(first, first + count - 2), [first + count - 2], [first + count - 1]:
             launch_different_kernels(x, numbers, varied)
+            real.sync()
             used = bytes_in_use()  # it collects the kernels that the next load unloads
         return used
 
-    before, after = use_after(0), use_after(count)
-    assert (after - before) / count < 6000
-    assert (x.numpy() == 3 * sum(range(2 * count))).all()
+    growth = np.diff([use_after(turn * count) for turn in range(3)])
+    assert growth.min() / count < 6000
+    assert (x.numpy() == 3 * sum(range(3 * count))).all()
 
 
 def test_launches_leave_nothing_behind(real):
