@@ -12,7 +12,7 @@ from cubejit.backends.cpu.codegen.values import Digits, Lanes, Uniform, Varying
 from cubejit.backends.cpu.llvm import FALSE, I64, TRUE, Builder, Loop, Node, counting, word
 from cubejit.ir import Cubes, Opcode, Program, dtypes, ops
 
-STRIP = 32  # rows
+STRIP = 256  # rows
 
 LONG_ROW = 512  # units
 
