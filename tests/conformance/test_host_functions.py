@@ -190,3 +190,14 @@ def test_a_dataclass_is_returned_with_the_callers_arrays():
         assert (result.array.tolist(), result.label) == ([n] * 3, ("copy", (3,)))
         assert labelled_copy(torch.ones(3), result) is result
         assert result.array.tolist() == [1, 1, 1]
+
+
+FACTOR = 2
+
+
+def test_a_lambda_that_is_made_anew_still_follows_its_globals(monkeypatch):
+    x = np.ones(3, np.float32)
+    for factor in (2, 3):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        for _ in range(REPEATS):
+            assert (cj.ops.map(lambda item: item * FACTOR, x) == factor).all()

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable
+from types import FunctionType
 from typing import Any
 
 from cubejit import frontend
@@ -17,8 +18,8 @@ class Constants:
 
     def __init__(self, limit: int) -> None:
         self._tokens: Recent[Hashable, object] = Recent(limit)
-        # By id. The entry holds the value, so that no other can take its id.
-        self._watched: dict[int, tuple[Callable[[], bool], object, object]] = {}
+        # By `_identity`. The entry holds the value, so that no other can take its id.
+        self._watched: dict[Hashable, tuple[Callable[[], bool], object, object]] = {}
         self._mentioned: set[str] = set()  # the values meet in one kernel, and read each other's attributes
 
     def pin(self, ref: Ref) -> Hashable:
@@ -34,7 +35,7 @@ class Constants:
         return token
 
     def token(self, value: object) -> object:
-        watched = self._watched.get(id(value))
+        watched = self._watched.get(_identity(value))
         if watched is not None and watched[0]():
             return watched[1]
         return self._watch(value, None)
@@ -52,6 +53,16 @@ class Constants:
         if len(self._watched) >= _OBJECTS_WATCHED:
             self._watched.clear()
         # The quick check takes time to make, which an object made anew for each launch would never repay.
-        unchanged = captures.unchanged if id(value) in self._watched else lambda: False
-        self._watched[id(value)] = unchanged, token, value
+        identity = _identity(value)
+        unchanged = captures.unchanged if identity in self._watched else lambda: False
+        self._watched[identity] = unchanged, token, value
         return token
+
+
+def _identity(value: Any) -> Hashable:
+    """A function that holds nothing of its own, as most lambdas, is the same each time that it is made."""
+    if type(value) is FunctionType and not (
+        value.__closure__ or value.__defaults__ or value.__kwdefaults__ or value.__dict__
+    ):
+        return id(value.__code__), id(value.__globals__)
+    return id(value)
