@@ -61,6 +61,9 @@ def test_ragged_rows_with_a_turned_operand(device):
     whole = np.zeros((130, 261), np.float32)
     cj.ops.map(axpy, 2, x, y, out=whole[:, :259])
     assert (whole[:, :259] == 2 * x + y).all() and not whole[:, 259:].any()
+    x, y = laid_out((45, 259), np.float32), y[:45]
+    expected = 2 * x + y
+    assert (cj.ops.map(axpy, 2, x, y, out=x) == expected).all()
 
 
 def test_padded_copies_end_in_zeros(device):

@@ -45,7 +45,7 @@ def map(fn: Callable[..., Any], /, *arrays: Any, out: Any = None, out_dtype: Any
     dtypes = _result_types(types, given, out_dtype)
     outputs = [
         result("map", x, shape, dtype, common_order(operands, shape))
-        for x, dtype in zip(given or [None] * len(dtypes), dtypes, strict=True)
+        for x, dtype in zip(outs or [None] * len(dtypes), dtypes, strict=True)
     ]
     if outputs[0].size:
         inputs = [readable(x, shape, outputs) if isinstance(x, cj.Array) else x for x in arrays]

@@ -14,6 +14,7 @@ def same(x: Any) -> Any:
     return x
 
 
+@cj.func
 def results(function: Callable[..., Any], items: Sequence[Any]) -> Sequence[Any]:
     values = function(*items)
     return values if isinstance(values, tuple | list) else (values,)
@@ -36,7 +37,7 @@ class Problem:
 
     function: Callable[..., Any]
     inputs: tuple[Any, ...]
-    outputs: tuple[cj.Array, ...]
+    outputs: tuple[Any, ...]
 
     @staticmethod
     def of(function: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[cj.Array]) -> "Problem":
@@ -48,7 +49,7 @@ class Problem:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.outputs[0].shape
+        return self.arrays[-1].shape
 
     @property
     def arrays(self) -> list[cj.Array]:

@@ -38,7 +38,7 @@ class Straight:
 
     def cubes(self, units: int) -> int:
         full, rest = divmod(self.size, units * self.vectors * self.lanes)
-        return full + cj.div_ceil(rest, units * self.last_lanes)
+        return full + int(cj.div_ceil(rest, units * self.last_lanes))
 
     def run(self, cube: Any) -> None:
         """What fills no cube goes to further ones, in which a unit takes one vector or one item."""

@@ -85,7 +85,8 @@ class Shifted:
         )
         start = sum(place * out.runs.stride(axis) for axis, place in enumerate((*batch, top + row, left)))
         shift, is_head = -start % self.grain, slot >= step
-        column = cj.select(is_head, slot - step, slot + shift)
+        # An idle unit reads what its own tile writes, since the result may be an input too.
+        column = cj.select(is_head, cj.select(left == 0, slot - step, shift), slot + shift)
         end = cj.select(is_head, cj.select(left == 0, shift, 0), out.runs.shape[-1] - left)
         count = cj.select(top + row < out.runs.shape[-2], cj.min(end - column, lanes), 0)
         return (

@@ -88,7 +88,10 @@ class Turning:
         inputs = [x.at(*corner) if isinstance(x, Tiled) else x for x in self.inputs]
         outputs = [x.at(*corner) for x in self.outputs]
         firsts, turned_firsts = self._firsts(lanes), self._firsts(self.turned_lanes)
-        runs = [shifted.run(outputs[0], first) if shifted else (first,) for first in firsts]
+        runs = [
+            shifted.run(outputs[0], cj.min(first, tile.size - lanes)) if shifted else (first,)
+            for first in firsts
+        ]
         loaded = [
             None
             if not isinstance(x, Tiled)
@@ -103,7 +106,7 @@ class Turning:
         ]
         cj.sync_cube()
         for turn, (first, *rest) in enumerate(runs):
-            if first < tile.size and (rest[0] > 0 if shifted else outputs[0].has(first)):
+            if firsts[turn] < tile.size and (rest[0] > 0 if shifted else outputs[0].has(first)):
                 columns = [
                     stage.read(first, not shifted) if stage else items[turn] if items else [x] * lanes
                     for x, items, stage in zip(inputs, loaded, stages, strict=True)

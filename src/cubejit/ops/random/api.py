@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,16 @@ from cubejit.ops.arrays import assign, broadcast_shape, checked_array, checked_d
 from cubejit.ops.axes import merged
 from cubejit.ops.elementwise.problem import is_turned
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
-from cubejit.ops.random.distributions import FLOATS, Bernoulli, Normal, Uniform
+from cubejit.ops.random.distributions import FLOATS, Bernoulli, Distribution, Normal, Uniform
 from cubejit.ops.random.filling import fill
 
 Shape = int | Sequence[int] | None
 
-_DISTRIBUTIONS = {"uniform": Uniform, "normal": Normal, "bernoulli": Bernoulli}
+_DISTRIBUTIONS: dict[str, Callable[[cj.DType], Distribution]] = {
+    "uniform": Uniform,
+    "normal": Normal,
+    "bernoulli": Bernoulli,
+}
 _NUMBERS = (float, int, np.number, np.bool_)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat
 from cubejit.ops.elementwise.problem import VECTOR_BYTES
@@ -30,15 +32,15 @@ def fill(
 def _fill(
     out: Flat,
     distribution: cj.Const[Distribution],
-    seed: cj.u64,
-    offset: cj.u64,
+    seed: np.uint64,
+    offset: np.uint64,
     parameters: tuple[Any, ...],
     size: int,
     turns: int,
     lanes: cj.Const[int],
     is_ragged: cj.Const[bool],
 ) -> None:
-    seed, offset = (cj.u64(x[()]) if isinstance(x, cj.Tensor) else x for x in (seed, offset))
+    seed, offset = _number(seed), _number(offset)
     start = cj.CUBE_POS * turns * cj.CUBE_DIM * lanes
     if start + cj.UNIT_POS * lanes >= size:
         return
@@ -53,6 +55,10 @@ def _fill(
             singles = [x.one_by_one() if isinstance(x, Flat) else x for x in parameters]
             for k in range(size - first):
                 _write(out.one_by_one(), distribution, singles, first + k, [draws[k]])
+
+
+def _number(x: Any) -> Any:
+    return cj.u64(x[()]) if isinstance(x, cj.Tensor) else x
 
 
 @cj.func

@@ -20,7 +20,8 @@ class Operator:
 
     def __call__(self, earlier: State, later: State, where: Any = True) -> State:
         """Column by column. Unless `where` holds it gives `later`, so no operator needs an identity."""
-        count, combined = len(self.types), []
+        count = len(self.types)
+        combined: list[Any] = []
         for k in cj.unroll(range(0, len(later), count)):
             combined += self.converted(self.applied(earlier[k : k + count], later[k : k + count]))
         return chosen(where, tuple(combined), later)

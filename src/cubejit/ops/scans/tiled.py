@@ -130,7 +130,7 @@ def _scan_tiles(
     cj.wait_for_previous()
     down, across, *_ = *position(cj.CUBE_POS if tickets is None else _ticket(tickets), extents.tiles), 0
     is_final = records is None or records.stage is None or records.stage == len(records.starts)
-    if not is_final:  # only the tiles that publish at this level run
+    if records is not None and not is_final:  # only the tiles that publish at this level run
         down = (down + 1 << records.stage * records.bits) - 1
     scan(operator, arrays, Tile(tiling, extents, down, across), records, is_final)
 
