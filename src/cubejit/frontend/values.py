@@ -61,10 +61,14 @@ class Number:
     __round__ = _operator(round)
     __format__ = _operator(format)
     __repr__ = _operator(repr)
-    astype = _operator(np.astype)
-    """Converts it, as in NumPy."""
-    view = _operator(np.generic.view)
-    """The same bits as another type, as in NumPy."""
+
+    def astype(self, dtype: Any) -> Any:
+        """Converts it, as in NumPy."""
+        return overload_of(np.astype)(self, dtype)
+
+    def view(self, dtype: Any) -> Any:
+        """The same bits as another type, as in NumPy."""
+        return overload_of(np.generic.view)(self, dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options:
