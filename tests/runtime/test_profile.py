@@ -4,11 +4,13 @@ import itertools
 import json
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import cubejit as cj
+from cubejit.device.events import Event, Span
 from cubejit.runtime import profiling
 
 
@@ -138,11 +140,24 @@ def test_the_table_and_the_trace(tmp_path):
 
     profile.save_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    tracks = {event["tid"]: event["args"]["name"].split()[0] for event in events if event["ph"] == "M"}
+    tracks = {
+        event["tid"]: event["args"]["name"].split()[0] for event in events if event["name"] == "thread_name"
+    }
     first, second, _ = slices = [event for event in events if event["ph"] == "X"]
     assert [tracks[event["tid"]] for event in slices] == ["cpu", "cpu", "sim:sm_90"]
     assert 0 <= first["ts"] < first["ts"] + first["dur"] <= second["ts"]
     assert first["dur"] == pytest.approx(profile.launches()[0].seconds * 1e6, abs=1e-3)
+
+
+def test_the_trace_spells_names_out_since_perfetto_decodes_no_escapes(tmp_path):
+    @cj.kernel
+    def größe(x):
+        x[0] = 1
+
+    with cj.profile() as profile:
+        größe.over(1)(np.zeros(1))
+    profile.save_trace(tmp_path / "trace.json")
+    assert '"größe"'.encode() in (tmp_path / "trace.json").read_bytes()
 
 
 def test_launches_that_overlap_get_separate_tracks():
@@ -152,6 +167,24 @@ def test_launches_that_overlap_get_separate_tracks():
         [0, 3, 6],
         [2, 5],
     ]
+
+
+def test_late_launches_keep_their_microseconds_on_a_clock_that_answers_in_f32():
+    class Coarse(Event):
+        def __init__(self, seconds):
+            self._seconds = seconds
+
+        def _since(self, start):
+            return float(np.float32(super()._since(start)))
+
+    class Gpu:
+        name, event = "gpu", staticmethod(lambda stream: Coarse(0))
+
+    profile = cj.Profile()
+    variant = SimpleNamespace(device=Gpu(), program=SimpleNamespace(name="bump"), line=None)
+    for number in range(9):
+        profile._add(variant, 0, Span(Coarse(600 + 5e-6 * number), lambda: 4e-6))
+    assert np.diff([launch.start for launch in profile.launches()]) == pytest.approx([5e-6] * 8, rel=1e-3)
 
 
 @pytest.mark.gpu

@@ -20,6 +20,7 @@ from cubejit.runtime import stopwatch
 from cubejit.runtime.variants import Variant
 
 _MOST_PENDING = 4096  # launches whose events are held; a driver's queue is shorter
+_LONGEST_REACH = 1  # seconds from an origin; drivers give the time between events as an f32
 
 
 class Site(NamedTuple):
@@ -72,6 +73,7 @@ class Profile:
         self._origins: dict[Device, tuple[Event, float]] = {}  # an event on each, and the host's time of it
         self._pending: deque[tuple[Site, Device, int, Span]] = deque()
         self._launches: list[TimedLaunch] = []
+        self._sites: dict[Site, Site] = {}  # so that launches share them
         self._lock = forks.new_lock()
 
     def _add(self, variant: Variant, stream: int, span: Span) -> None:
@@ -81,9 +83,8 @@ class Profile:
                 origin = device.event(stream)
                 origin.sync()
                 self._origins[device] = origin, time.perf_counter() - self._opened
-            self._pending.append(
-                (Site(variant.program.name, variant.line, device.name), device, stream, span)
-            )
+            site = Site(variant.program.name, variant.line, device.name)
+            self._pending.append((self._sites.setdefault(site, site), device, stream, span))
             self._settle(leaving=_MOST_PENDING)
 
     def launches(self) -> list[TimedLaunch]:
@@ -104,7 +105,7 @@ class Profile:
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the launches as JSON that ui.perfetto.dev opens, with a track for each device and stream."""
-        events: list[dict[str, object]] = []
+        events: list[dict[str, object]] = [{"ph": "M", "name": "process_name", "args": {"name": "cubejit"}}]
         for tid, track in enumerate(_tracks(self.launches()), 1):
             name = f"{track[0].site.device} stream {track[0].stream:#x}"
             events.append({"ph": "M", "name": "thread_name", "tid": tid, "args": {"name": name}})
@@ -119,7 +120,9 @@ class Profile:
                 }
                 for launch in track
             )
-        Path(path).write_text(json.dumps({"traceEvents": [event | {"pid": os.getpid()} for event in events]}))
+        trace = {"traceEvents": [event | {"pid": os.getpid()} for event in events]}
+        # Perfetto shows an escaped letter as its escape.
+        Path(path).write_text(json.dumps(trace, ensure_ascii=False), encoding="utf-8", errors="replace")
 
     def __str__(self) -> str:
         kernels = self.kernels()
@@ -139,6 +142,8 @@ class Profile:
             site, device, stream, span = self._pending[0]
             origin, offset = self._origins[device]
             start = offset + span.start.seconds_since(origin)
+            if start - offset > _LONGEST_REACH:
+                self._origins[device] = span.start, start
             self._launches.append(TimedLaunch(site, stream, start, span.seconds()))
             self._pending.popleft()
 
