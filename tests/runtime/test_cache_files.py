@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -56,7 +58,7 @@ def test_a_deployment_in_another_folder_neither_compiles_nor_tunes(use, tmp_path
         return printed_by(f"{PROGRAM}\nprint(run(with_cuda=True))", tmp_path / place).strip()
 
     assert run("built") == "llvm nvrtc tuning"
-    assert "1 tuning results" in cache("export", tmp_path / "warm.zip").stdout
+    assert "1 tuning result," in cache("export", tmp_path / "warm.zip").stdout
     use("deployed/cache")
     assert "nothing" in cache().stdout
     assert cache("import", tmp_path / "warm.zip").exit_code == 0
@@ -73,7 +75,7 @@ tuning._movable_digest = tuning.store.digest
     for path in cj.cache_folder().iterdir():
         path.rename(path.with_suffix(""))
     assert printed_by(f"{PROGRAM}\nprint(run())", tmp_path).strip() == "warm"
-    assert "older entries" in cache("clear").stdout
+    assert "older files" in cache("clear").stdout
     assert not os.listdir(cj.cache_folder())
 
 
@@ -81,10 +83,10 @@ def test_an_import_keeps_the_results_that_the_cache_has_and_repairs_the_damaged(
     store.write(KEYS[2], store.TUNING, b"0 def")
     (cj.cache_folder() / f"{KEYS[1].hex()}.kernel").write_bytes(b"damaged")
     assert "Damaged: 1" in cache("show").stdout
-    assert "3 new entries, of 3" in cache("import", exported).stdout
+    assert "3 new, of 3" in cache("import", exported).stdout
     assert [store.read(key, store.KERNEL) for key in KEYS[:4]] == [b"first" * 9, b"second", None, b"own"]
     assert store.read(KEYS[2], store.TUNING) == b"0 def\n1 abc"
-    assert "0 new entries, of 3" in cache("import", exported).stdout
+    assert "0 new, of 3" in cache("import", exported).stdout
 
 
 def test_of_several_records_the_current_one_counts(use):
@@ -173,6 +175,42 @@ def test_failures_are_messages_and_leave_an_earlier_export_alone(exported, use, 
     assert not list(tmp_path.glob("*.partial"))
 
 
+def test_an_export_replaces_only_an_earlier_one_and_keeps_its_link_and_mode(exported, tmp_path):
+    (tmp_path / "program.py").write_text("precious")
+    with zipfile.ZipFile(tmp_path / "photos.zip", "w") as archive:
+        archive.writestr("photo", "precious")
+    os.mkfifo(tmp_path / "pipe")
+    before = files(tmp_path)
+    for name, reason in {
+        "program.py": "earlier export",
+        "photos.zip": "earlier export",
+        "pipe": "a pipe",
+    }.items():
+        assert reason in cache("export", tmp_path / name).stderr
+    assert files(tmp_path) == before
+
+    exported.chmod(0o640)
+    (tmp_path / "link.zip").symlink_to(exported)
+    assert cache("export", tmp_path / "link.zip").exit_code == 0
+    assert (import_cache(exported), exported.stat().st_mode & 0o777) == ((1, 0), 0o640)
+
+
+def test_a_tilde_in_the_folders_name_is_the_home(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("CUBEJIT_CACHE_DIR", "~/kernels")
+    assert cj.cache_folder() == tmp_path / "kernels"
+
+
+def test_a_closed_pipe_ends_the_command_quietly():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        ended = subprocess.run(
+            [sys.executable, "-m", "cubejit", "cache"], stdout=pipe, stderr=subprocess.PIPE
+        )
+    assert ended.stderr == b""
+
+
 def test_clearing_and_trimming_spare_what_is_not_the_caches(use, tmp_path, monkeypatch):
     folder = use("shared")
     (folder / f"{KEYS[5].hex()}.kernel").mkdir(parents=True)
@@ -181,7 +219,7 @@ def test_clearing_and_trimming_spare_what_is_not_the_caches(use, tmp_path, monke
     (folder / TUNING).symlink_to(folder / "notes.txt")
     before = files(folder)
     store.write(KEYS[0], store.KERNEL, b"first")
-    assert "Removed: 1 kernels" in cache("clear").stdout
+    assert "Removed: 1 kernel," in cache("clear").stdout
     monkeypatch.setenv("CUBEJIT_CACHE_MIB", "0")
     store.trim()
     store.write(KEYS[0], store.KERNEL, b"first")

@@ -10,6 +10,7 @@ import cubejit as cj
 
 _DEVIATION = 30  # of integers
 _TOLERANCES = {8: 1e-9, 4: 1e-4, 2: 1e-2, 1: 0.1}  # by a float's size
+_PIECE = 1 << 24  # elements that are compared at once, in f64
 _WORST_ELEMENT = 4  # times the tolerance, as a share of the greatest magnitude
 
 
@@ -59,6 +60,17 @@ def on_device(x: Any, device: cj.Device) -> Any:
     return device.array(x.transpose(order)).transpose(np.argsort(order).tolist())
 
 
+def widened(x: Any) -> Any:
+    return x.float() if _is_tensor(x) else x.astype(np.float32)
+
+
+def readable(result: Any) -> Any:
+    """With NumPy's arrays in place of cubejit's, on which Python cannot compute."""
+    if type(result) is tuple:
+        return tuple(map(readable, result))
+    return result.numpy() if isinstance(result, cj.Array) else result
+
+
 def parts(result: Any) -> tuple[Any, ...]:
     return tuple(result) if isinstance(result, tuple) else (result,)
 
@@ -71,7 +83,8 @@ def difference(ours: Any, theirs: Any, tolerance: float | None) -> str | None:
         if tuple(a.shape) != tuple(b.shape):
             return f"the shapes are {tuple(a.shape)} and {tuple(b.shape)}"
         floats = [dtype for x in (a, b) if (dtype := cj.as_dtype(x.dtype)) and dtype.is_float]
-        allowed = tolerance or max((_TOLERANCES[dtype.size] for dtype in floats), default=0)
+        usual = max((_TOLERANCES[dtype.size] for dtype in floats), default=0)
+        allowed = usual if tolerance is None else tolerance
         overall, worst = _errors(a, b)
         if not (overall <= allowed and worst <= _WORST_ELEMENT * allowed):
             return f"the error is {overall:.2g} of the norm, and up to {worst:.2g} of the greatest magnitude"
@@ -80,12 +93,20 @@ def difference(ours: Any, theirs: Any, tolerance: float | None) -> str | None:
 
 def _errors(a: Any, b: Any) -> tuple[float, float]:
     """The difference as a share of `b`, by their norms and by their greatest elements."""
-    a, b = ((x.double() if _is_tensor(x) else x.astype(np.float64)).reshape(-1) for x in (a, b))
-    with np.errstate(invalid="ignore"):
-        gap, size = abs(a - b), abs(b)
-    gap[a == b] = size[size == math.inf] = 0
-    if not gap.any():
+    a, b, pieces = a.reshape(-1), b.reshape(-1), []
+    for start in range(0, len(a), _PIECE):
+        x, y = (_in_f64(each[start : start + _PIECE]) for each in (a, b))
+        with np.errstate(invalid="ignore"):
+            gap, size = abs(x - y), abs(y)
+        gap[x == y] = size[size == math.inf] = 0
+        pieces.append([float(figure) for figure in (gap @ gap, size @ size, gap.max(), size.max())])
+    gap_squares, size_squares, gaps, sizes = np.reshape(pieces, (-1, 4)).T
+    if not gaps.any():
         return 0, 0
-    if not size.any():
+    if not sizes.any():
         return math.inf, math.inf
-    return float((gap @ gap / (size @ size)) ** 0.5), float(gap.max() / size.max())
+    return (gap_squares.sum() / size_squares.sum()) ** 0.5, gaps.max() / sizes.max()
+
+
+def _in_f64(x: Any) -> Any:
+    return x.double() if _is_tensor(x) else x.astype(np.float64)

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,19 +19,40 @@ from cubejit.workloads import SMALL, Case
 
 # FLOP/s of one processor, by the target and the operands' size: what an H100 SXM sustains, over its 132.
 _ARITHMETIC = {"cuda:sm_90": {1: 1600e12 / 132, 2: 800e12 / 132, 4: 67e12 / 132}}
+_CALLS_UNTIL_WARM = 3
 _SPINNING = 0.12  # seconds for which OpenBLAS's threads stay busy after a call
 
 
-class _Pair(NamedTuple):
+class _Pair:
     """Two calls on the same kind of arrays."""
 
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
+    def __init__(self, ours: Callable[[], Any], peer: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        self.ours, self.theirs = ours, functools.partial(peer, *inputs)
+        self.theirs_in_f32: Callable[[], Any] = lambda: peer(*map(arrays.widened, inputs))
 
 
 @cj.kernel
 def _copy(x: cj.Tensor, out: cj.Tensor) -> None:
     out[cj.ABSOLUTE_POS] = x[cj.ABSOLUTE_POS]
+
+
+def _checked(case: Case, pair: _Pair) -> tuple[str | None, int]:
+    """How our results differ from the peer's, if they do, and the bytes of one.
+
+    A warm call, which is what is timed, takes another path than the first. All results are held, since
+    a new one could otherwise lie in memory that has the right values already.
+    """
+    results = [pair.ours() for _ in range(_CALLS_UNTIL_WARM)]
+    theirs = pair.theirs()
+    expected = case.compared(pair.theirs_in_f32() if case.is_checked_in_f32 else theirs)
+    for ours in results[0], results[-1]:
+        if wrong := arrays.difference(case.compared(arrays.readable(ours)), expected, case.tolerance):
+            break
+    return wrong, _nbytes(arrays.parts(results[0]))
+
+
+def _nbytes(values: Sequence[Any]) -> int:
+    return sum(getattr(x, "nbytes", 0) for x in values)
 
 
 class Bench:
@@ -51,9 +72,9 @@ class Bench:
         if self._torch:
             found["PyTorch"] = str(self._torch.__version__)
         if self._place != "cpu":
-            found["MIOpen" if self._torch.version.hip else "cuDNN"] = str(
-                self._torch.backends.cudnn.version()
-            )
+            name, base = ("MIOpen", 1000) if self._torch.version.hip else ("cuDNN", 100)
+            number = self._torch.backends.cudnn.version()
+            found[name] = f"{number // base**2}.{number // base % base}"
         return found
 
     def bandwidth(self) -> float:
@@ -81,12 +102,11 @@ class Bench:
     def _measure(self, job: Job, case: Case, bandwidth: float) -> Result:
         named, pairs, nbytes = (job.table, job.family, str(job.row)), self._pairs(case), 0
         for peer, pair in pairs.items():
-            ours = pair.ours()
-            if wrong := arrays.difference(case.compared(ours), case.compared(pair.theirs()), case.tolerance):
+            wrong, written = _checked(case, pair)
+            if wrong:
                 return Result(*named, error=f"differs from {peer}: {wrong}")
-            nbytes = case.nbytes or sum(getattr(x, "nbytes", 0) for x in (*case.inputs, *arrays.parts(ours)))
-            del ours
-        calls = {call: None for pair in pairs.values() for call in pair}
+            nbytes = case.nbytes or _nbytes(case.inputs) + written
+        calls = {call: None for pair in pairs.values() for call in (pair.ours, pair.theirs)}
         if job.table == SMALL:
             times = best_times({call: call for call in calls}, rounds=5, turn=0.004)
         else:
@@ -114,21 +134,21 @@ class Bench:
             on_tensors = ours(case.inputs, self._is_host or self._place != "cpu")
             eager = functools.partial(case.torch, self._torch)
             if "torch" in self._peers:
-                pairs["PyTorch"] = _Pair(on_tensors, functools.partial(eager, *case.inputs))
+                pairs["PyTorch"] = _Pair(on_tensors, eager, case.inputs)
             if "compile" in self._peers:
                 self._torch.compiler.reset()  # or the rows of a family would count as recompilations
                 compiled = self._torch.compile(eager, mode="max-autotune-no-cudagraphs", dynamic=False)
-                pairs["torch.compile"] = _Pair(on_tensors, functools.partial(compiled, *case.inputs))
+                pairs["torch.compile"] = _Pair(on_tensors, compiled, case.inputs)
         if "numpy" in self._peers and case.numpy:
             inputs = [*map(arrays.as_numpy, case.inputs)]
-            pairs["NumPy"] = _Pair(ours(inputs, self._is_host), functools.partial(case.numpy, *inputs))
+            pairs["NumPy"] = _Pair(ours(inputs, self._is_host), case.numpy, inputs)
         return pairs
 
     def _times(self, calls: Sequence[Callable[[], Any]], on_device: bool) -> dict[Callable[[], Any], float]:
         rivals = {call: call for call in calls}
         if rivals and on_device and not self._is_host:
             return cold_times(rivals, self._device)
-        has_threads = self._is_host and self._device.target.processors > 1
+        has_threads = cj.device("cpu").target.processors > 1
         return best_times(rivals, rounds=3, turn=0.04, rest=_SPINNING * has_threads)
 
     def _floor(self, case: Case, of_memory: float) -> float | None:

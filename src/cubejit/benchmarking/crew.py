@@ -93,7 +93,7 @@ class Crew:
     def __init__(self, jobs: Sequence[Job], device: cj.Device, peers: Sequence[str], size: int) -> None:
         # The peers get as many threads as cubejit, and OpenBLAS the kernels that it picks for this processor.
         threads = str(cj.device("cpu").target.processors)
-        os.environ.update(OPENBLAS_NUM_THREADS=threads, OMP_NUM_THREADS=threads)
+        os.environ.update(OPENBLAS_NUM_THREADS=threads, OMP_NUM_THREADS=threads, MKL_NUM_THREADS=threads)
         for forced in "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE":
             os.environ.pop(forced, None)
         _PROCESSES.set_forkserver_preload([__name__, *(PEERS[name] for name in peers)])

@@ -4,9 +4,11 @@ import importlib.util
 from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
+from typing import TypeVar
 
 import cubejit as cj
 from cubejit import workloads
+from cubejit.benchmarking.results import Result
 from cubejit.workloads import Room, Row
 
 # The package that each needs.
@@ -15,6 +17,8 @@ RANDOM = "random"
 
 _LARGE = Room(elements=1 << 28, flops=1 << 39, floats=(cj.bf16, cj.bf16, cj.f16, cj.f32))
 _MODEST = Room(elements=1 << 23, flops=1 << 32, floats=(cj.f32,))
+
+_Row = TypeVar("_Row")
 
 
 @dataclass(frozen=True)
@@ -58,10 +62,29 @@ def choose_jobs(
     for place, (name, family) in enumerate(chosen.items()):
         rng, room = Random(f"{name} {seed}"), _LARGE if large else _MODEST
         jobs += (Job(RANDOM, name, family.random_row(rng, room)) for _ in range(place, random, len(chosen)))
-    jobs = [job for job in jobs if any(word in str(job.row) for word in words or [""])]
-    if not jobs:
+    return _some([job for job in jobs if _has_any(words, str(job.row))])
+
+
+def choose_results(
+    results: Sequence[Result], families: Sequence[str], tables: Sequence[str], words: Sequence[str]
+) -> list[Result]:
+    """The same choice among the rows of a saved run. By default, all."""
+    _check("family", families, sorted({row.family for row in results}))
+    _check("table", tables, sorted({row.table for row in results}))
+    results = [row for row in results if not families or row.family in families]
+    return _some(
+        [row for row in results if (not tables or row.table in tables) and _has_any(words, row.label)]
+    )
+
+
+def _has_any(words: Sequence[str], label: str) -> bool:
+    return not words or any(word in label for word in words)
+
+
+def _some(rows: list[_Row]) -> list[_Row]:
+    if not rows:
         raise cj.Error("no row is in those families and tables, and has such a label")
-    return jobs
+    return rows
 
 
 def _check(kind: str, names: Sequence[str], known: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import cubejit as cj
-from cubejit.device.store import replacing
+from cubejit.device import files
 
 FORMAT = 1
 BEST = "best"  # stands for the peer over which a row's lead is least
@@ -37,6 +37,10 @@ class Result:
     floor: float | None = None  # the seconds that the memory or the arithmetic alone would take
     error: str | None = None
 
+    @property
+    def has_no_peer(self) -> bool:
+        return not self.duels and not self.error
+
     def duel(self, peer: str = BEST) -> Duel | None:
         if peer == BEST:
             return min(self.duels.values(), key=lambda duel: duel.lead, default=None)
@@ -50,8 +54,7 @@ class Run:
     results: list[Result] = field(default_factory=list)
 
     def save(self, path: Path) -> None:
-        """Replaces the file in one step, so that it is whole whenever the process ends."""
-        with replacing(path) as partial:
+        with files.saving(path) as partial:
             partial.write_text(json.dumps({"format": FORMAT, **dataclasses.asdict(self)}, indent=1) + "\n")
 
     @classmethod
@@ -63,7 +66,7 @@ class Run:
                     f"{path} has format {saved['format']!r}, but this cubejit reads format {FORMAT}"
                 )
             return cls(str(saved["hardware"]), dict(saved["versions"]), [*map(_loaded, saved["results"])])
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise cj.Error(f"{path} is not a file from `cubejit bench --json`: {error!r}") from error
 
 
@@ -77,6 +80,11 @@ def _seconds(number: float) -> float:
     if not 1e-15 < number < 1e15:
         raise ValueError(f"{number} is no time")
     return number
+
+
+def is_loss(lead: float) -> bool:
+    """As it is printed."""
+    return round(lead, 2) < 1
 
 
 def grouped(results: Iterable[Result], key: Callable[[Result], str]) -> dict[str, list[Result]]:
@@ -97,6 +105,12 @@ def mean_leads(results: list[Result]) -> dict[str, float]:
         peer: statistics.geometric_mean(duel.lead for result in results if (duel := result.duel(peer)))
         for peer in peers + [BEST] * (len(peers) > 1)
     }
+
+
+def coverage(results: list[Result]) -> str:
+    """The rows that the means are of."""
+    timed = sum(bool(result.duels) for result in results)
+    return f"{timed} of " * (timed < len(results)) + f"{len(results)} row" + "s" * (len(results) != 1)
 
 
 def summary(results: list[Result]) -> str:

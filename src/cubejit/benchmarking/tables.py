@@ -6,10 +6,19 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from cubejit.benchmarking.clocks import duration
-from cubejit.benchmarking.results import BEST, Result, Run, grouped, mean_leads, peers_of, summary
+from cubejit.benchmarking.results import (
+    BEST,
+    Result,
+    Run,
+    coverage,
+    grouped,
+    is_loss,
+    mean_leads,
+    peers_of,
+    summary,
+)
 
 PLAIN_HEADING = "lead over each peer | our us, the best peer's us | our time over the floor | row"
-_NO_PEER = "no peer computes it"
 
 
 def setting(run: Run) -> str:
@@ -18,7 +27,9 @@ def setting(run: Run) -> str:
 
 def plain_row(result: Result) -> str:
     if not (best := result.duel()):
-        return f"FAILED {result.label}: {result.error}" if result.error else f"{result.label}: {_NO_PEER}"
+        return (
+            f"FAILED {result.label}: {result.error}" if result.error else f"no peer computes {result.label}"
+        )
     leads = " ".join(f"{duel.lead:5.2f}x" for duel in result.duels.values())
     times = f"{best.ours * 1e6:6.1f} {best.theirs * 1e6:6.1f}"
     return f"{leads} {times} {_over_floor(result) or '-':>4} {result.label}"
@@ -29,11 +40,12 @@ def plain_means(run: Run) -> Iterator[str]:
         families = grouped(results, lambda result: result.family)
         for name, rows in ((families if len(families) > 1 else {}) | {"all": results}).items():
             if leads := [duel.lead for row in rows if (duel := row.duel())]:
-                yield f"{title}, {name}: {summary(rows)}; {len(leads)} rows, the least {min(leads):.2f}x"
+                yield f"{title}, {name}: {summary(rows)}; {coverage(rows)}, the least {min(leads):.2f}x"
 
 
 def tables(run: Run) -> Iterator[Table]:
-    for title, results in grouped(run.results, lambda result: result.table).items():
+    shown = [result for result in run.results if not result.has_no_peer]
+    for title, results in grouped(shown, lambda result: result.table).items():
         peers = peers_of(results)
         names = "cubejit", *peers, *[BEST] * (len(peers) > 1), "Over floor"
         figures = (Column(name, justify="right", no_wrap=True) for name in names)
@@ -42,15 +54,15 @@ def tables(run: Run) -> Iterator[Table]:
         for name, rows in families.items():
             for result in rows:
                 table.add_row(*_cells(result, peers))
-            _add_means(table, f"{name}: geometric mean", rows, names)
+            _add_means(table, name, rows, names)
         if len(families) > 1:
-            _add_means(table, "all: geometric mean", results, names)
+            _add_means(table, "all", results, names)
         yield table
 
 
 def _cells(result: Result, peers: list[str]) -> Iterator[Text | str]:
     if not (best := result.duel()):
-        yield Text.assemble(f"{result.label}: ", (result.error, "red") if result.error else (_NO_PEER, "dim"))
+        yield Text.assemble(f"{result.label}: ", (f"{result.error}", "red"))
         return
     yield Text(result.label)
     yield duration(best.ours)
@@ -61,14 +73,16 @@ def _cells(result: Result, peers: list[str]) -> Iterator[Text | str]:
     yield _over_floor(result)
 
 
-def _add_means(table: Table, label: str, results: list[Result], columns: tuple[str, ...]) -> None:
+def _add_means(table: Table, name: str, results: list[Result], columns: tuple[str, ...]) -> None:
     means = mean_leads(results)
-    cells = (_lead(means[name]) if name in means else "" for name in columns)
-    table.add_row(Text(label), *cells, style="bold", end_section=True)
+    cells = (_lead(means[column]) if column in means else "" for column in columns)
+    table.add_row(
+        Text(f"{name}: geometric mean of {coverage(results)}"), *cells, style="bold", end_section=True
+    )
 
 
 def _lead(lead: float) -> Text:
-    return Text(f"{lead:5.2f}x", "yellow" if round(lead, 2) < 1 else "green")
+    return Text(f"{lead:5.2f}x", "yellow" if is_loss(lead) else "green")
 
 
 def _over_floor(result: Result) -> str:

@@ -12,7 +12,7 @@ from cubejit.runtime.cache_files import export_cache, import_cache
 
 app = typer.Typer(help="Show, clear, export or import the compiled kernels and tuning results.")
 
-_KINDS = {store.KERNEL: "kernels", store.TUNING: "tuning results", store.UNSORTED: "older entries"}
+_KINDS = {store.KERNEL: "kernel", store.TUNING: "tuning result", store.UNSORTED: "older file"}
 
 
 @app.callback(invoke_without_command=True)
@@ -52,10 +52,10 @@ def import_(file: Annotated[Path, typer.Argument(help="From `cubejit cache expor
     """Add a file's entries to the cache. It holds code that will run, so you must trust it."""
     with errors_as_messages():
         count, new = import_cache(file)
-        typer.echo(f"Imported into {store.cache_folder()}: {new} new entries, of {count}")
+        typer.echo(f"Imported into {store.cache_folder()}: {new:,} new, of {count:,} in the file")
 
 
 def _counted(entries: Sequence[store.Entry]) -> str:
     counts = {words: sum(entry.kind == kind for entry in entries) for kind, words in _KINDS.items()}
-    listed = ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
+    listed = ", ".join(f"{count:,} {words}{'s' * (count > 1)}" for words, count in counts.items() if count)
     return f"{listed}, in {size(sum(entry.nbytes for entry in entries))}" if entries else "nothing"

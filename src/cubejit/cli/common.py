@@ -18,6 +18,8 @@ DeviceName = Annotated[
 def errors_as_messages() -> Iterator[None]:
     try:
         yield
+    except BrokenPipeError:
+        raise  # the reader has had enough, and typer ends quietly
     except (cj.Error, MemoryError, OSError) as error:
         typer.echo(f"cubejit: {error}", err=True)
         raise typer.Exit(1) from error

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from cubejit.device.files import replacing
 from cubejit.errors import Error
 
 KERNEL, TUNING = "kernel", "tuning"
@@ -41,7 +42,7 @@ class Entry(NamedTuple):
 def cache_folder() -> Path:
     """Where compiled kernels are kept: CUBEJIT_CACHE_DIR, or else the platform's cache folder."""
     if chosen := os.environ.get("CUBEJIT_CACHE_DIR"):
-        return Path(chosen)
+        return Path(os.path.expanduser(chosen))  # a Dockerfile or a .env file leaves the ~
     import platformdirs
 
     return platformdirs.user_cache_path("cubejit")
@@ -117,18 +118,6 @@ def save(name: str, content: bytes) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with replacing(folder / name, 0o600) as partial:
         partial.write_bytes(sealed(name, content))
-
-
-@contextlib.contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[Path]:
-    """A new file, which takes the place of `path` in one step if the block succeeds."""
-    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
-    partial.touch(mode, exist_ok=False)
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def entries() -> list[Entry]:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from cubejit.device import store
+from cubejit.device import files, store
 from cubejit.errors import Error
 
 FORMAT = 1
@@ -26,9 +26,9 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, 
 def export_cache(path: Path) -> list[store.Entry]:
     """Gives the entries that it wrote, which are all but the damaged ones."""
     written = []
-    if not path.parent.is_dir():
-        raise Error(f"there is no folder {path.parent}")
-    with store.replacing(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    if path.is_file() and path.stat().st_size and not _is_export(path):
+        raise Error(f"{path} exists, and is not an earlier export; remove it, or choose another name")
+    with files.saving(path) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
         for entry in store.entries():
             if (content := store.load(entry.name)) is not None:
                 archive.writestr(entry.name, store.sealed(entry.name, content))
@@ -57,6 +57,14 @@ def import_cache(path: Path) -> tuple[int, int]:
             if (merged := _merged(name, content)) is not None:
                 store.save(name, merged)
     return len(names), len(new)
+
+
+def _is_export(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _MANIFEST in archive.namelist()
+    except _UNREADABLE:
+        return False
 
 
 def _names(archive: zipfile.ZipFile, path: Path) -> list[str]:

@@ -14,7 +14,7 @@ from typing import Any, Protocol, cast
 
 import cubejit as cj
 
-# The tables that every family has. It may have more.
+# The usual tables. A family may have others.
 HEADLINE = "headline"  # for a large GPU
 CPU = "cpu"  # in f32, and scaled to fit
 SMALL = "small"  # timed on the host's clock, so they show what a warm call costs
@@ -41,6 +41,7 @@ class Case:
     flops: int = 0  # on the first input's type
     nbytes: int | None = None  # the least memory traffic; by default, the inputs' and the results' sizes
     tolerance: float | None = None  # of the error, as a share of the result's norm; by default, its type's
+    is_checked_in_f32: bool = False  # for when the peer's rounding in the inputs' type would hide any fault
     compared: Callable[[Any], Any] = lambda result: result  # the array, or tuple of them, that must agree
 
 
@@ -60,6 +61,8 @@ class Room:
 
 
 class Family(Protocol):
+    """It may have a `LEGEND` too: a few words for the chart, on how to read its labels."""
+
     TABLES: Mapping[str, Sequence[Row]]
 
     def random_row(self, rng: Random, room: Room) -> Row:
@@ -72,6 +75,10 @@ def families() -> list[str]:
 
 def family(name: str) -> Family:
     return cast(Family, importlib.import_module(f"{__name__}.{name}"))
+
+
+def legend(name: str) -> str:
+    return str(getattr(family(name), "LEGEND", "")) if name in families() else ""
 
 
 def random_size(rng: Random, least: int, most: int, multiple: int = 1) -> int:

@@ -10,6 +10,8 @@ from typing import Any
 import cubejit as cj
 from cubejit.workloads import CPU, HEADLINE, SMALL, Arrays, Case, Room, Row, random_size
 
+LEGEND = "batch, channels, size, filter; bf16 unless said"
+
 
 def _silu(x: Any) -> Any:
     return x / (1 + cj.exp(-x))
@@ -61,6 +63,17 @@ class Layer:
         return 2 * self.images * self.filters * products
 
     @property
+    def nbytes(self) -> int:
+        """A filter that is smaller than its stride skips a part of the input."""
+        touched = math.prod(
+            size if self.gradient == "input" else min(size, results * self.taps)
+            for size, results in zip(self.sizes, self.result_sizes, strict=True)
+        )
+        image = self.channels * touched + self.filters * math.prod(self.result_sizes)
+        weights = self.filters * (self.channels // self.groups * self.taps ** len(self.sizes) + self.fused)
+        return int(self.images * image + weights) * self.dtype.size
+
+    @property
     def tolerance(self) -> float | None:
         return 1e-3 if self.dtype is cj.f32 else None  # cuDNN's Winograd and FFT kernels are less exact
 
@@ -85,6 +98,7 @@ class Layer:
             lambda x, w, bias=None: cj.ops.conv(x, w, bias, *options, epilogue=epilogue),
             peer,
             flops=self.flops,
+            nbytes=self.nbytes,
             tolerance=self.tolerance,
         )
 
@@ -103,8 +117,7 @@ class Layer:
                 dy, x, w, None, strides, paddings, dilations, False, zeros, self.groups, wanted
             )[wanted.index(True)]
 
-        nbytes = x.nbytes + w.nbytes + dy.nbytes
-        return Case((x, w, dy), ours, peer, flops=self.flops, nbytes=nbytes, tolerance=self.tolerance)
+        return Case((x, w, dy), ours, peer, flops=self.flops, nbytes=self.nbytes, tolerance=self.tolerance)
 
 
 _HEADLINE = [

@@ -12,6 +12,8 @@ import numpy as np
 import cubejit as cj
 from cubejit.workloads import CPU, HEADLINE, SMALL, Arrays, Case, Room, Row, dimensions, random_size
 
+LEGEND = "M x N x K, each matrix in C or F order"
+
 _ORDERS = ("CF", "CC", "FF", "FC")
 
 

@@ -26,7 +26,8 @@ class Cumsum:
             lambda torch, x: torch.cumsum(x, self.axis),
             lambda x: np.cumsum(x, self.axis),
             # On a GPU, PyTorch rounds its running sums to 16 bits.
-            tolerance=1.0 if self.dtype.is_storage else 1e-3,
+            tolerance=None if self.dtype.is_storage else 1e-3,
+            is_checked_in_f32=self.dtype.is_storage,
         )
 
 
