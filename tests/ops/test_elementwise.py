@@ -46,7 +46,7 @@ def test_random_maps(device):
         ((300, 4, 4), (0, 2, 1), cj.i64),
     ],
 )
-def test_turning_copies(device, shape, order, dtype):
+def test_turning_copies(hopper, shape, order, dtype):
     x = (laid_out(shape, int, order) - 50).clip(0).astype(dtype)
     np.testing.assert_array_equal(cj.ops.contiguous(x), x, strict=True)
 

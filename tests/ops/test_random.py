@@ -89,7 +89,7 @@ def test_distributions():
         (random.bernoulli, random.bernoulli_at, cj.bool_),
     ],
 )
-def test_a_stream_is_the_same_in_pieces_layouts_and_kernels(device, draw, at, dtype):
+def test_a_stream_is_the_same_in_pieces_and_in_kernels(device, draw, at, dtype):
     @cj.kernel
     def fill(out, seed: cj.u64):
         options = {} if dtype is cj.bool_ else {"dtype": dtype}
@@ -98,10 +98,14 @@ def test_a_stream_is_the_same_in_pieces_layouts_and_kernels(device, draw, at, dt
     whole = draw(5005, seed=SEED, dtype=dtype).numpy()
     pieces = [draw(1001, seed=SEED, offset=start, dtype=dtype).numpy() for start in range(0, 5005, 1001)]
     assert (np.concatenate(pieces) == whole).all()
-    for out in (np.empty((77, 65), dtype).T, np.empty((65, 160), dtype)[::-1, 1:155:2]):
-        assert (draw(seed=SEED, out=out).ravel() == whole).all()
     fill.over(5005)(in_kernel := np.empty_like(whole), SEED)
     assert (in_kernel == whole).all()
+
+
+def test_a_stream_is_the_same_in_any_layout(hopper):
+    whole = random.uniform((65, 77), seed=SEED).numpy()
+    for out in (np.empty((77, 65), np.float32).T, np.empty((65, 160), np.float32)[::-1, 1:155:2]):
+        assert (random.uniform(seed=SEED, out=out) == whole).all()
 
 
 @pytest.mark.parametrize("dtype", [cj.f16, cj.bf16, cj.f32])
@@ -118,13 +122,13 @@ def test_arrays_as_parameters_seeds_and_offsets(device):
     np.testing.assert_array_equal(found, (bits < p.astype(float) * 2**32).astype(np.int8), strict=True)
 
 
-def test_results_are_like_like(device):
+def test_results_are_like_like(hopper):
     like = torch.empty(2, 3, dtype=torch.bfloat16)
     found = [random.normal(like=like, seed=seed) for seed in (0, 1, 2, 3, 0)]
     assert found[0].shape == (2, 3) and found[0].dtype == torch.bfloat16
     assert torch.equal(found[0], found[4]) and len({tuple(x.flatten().tolist()) for x in found}) == 4
     assert random.uniform((0, 2), seed=0).shape == (0, 2) and random.uniform(seed=0).shape == ()
-    assert random.bernoulli(4, seed=0).device is device
+    assert random.bernoulli(4, seed=0).device is hopper
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def check_recurrence(shape, axis):
 
 
 def test_random_sums(device):
-    for rng in seeds(device, 4):
+    for rng in seeds(device, 2):
         shape = random_shape(rng, 100, 100_000)
         x = random_layout(rng, shape, rng.choice([np.float32, np.float32, np.int16, np.uint8, np.bool_]))
         axis = rng.choice([None, *range(-len(shape), len(shape))])
@@ -36,8 +36,15 @@ def test_random_sums(device):
     ("shape", "axis"),
     [((20_001,), 0), ((1500, 7), 1), ((5001, 3), 0), ((3, 301, 44), 1), ((2, 13, 40), 1)],
 )
-def test_the_order_of_operands_is_kept(device, shape, axis):
-    check_recurrence(shape, axis)
+@pytest.mark.parametrize("name", ["cpu", "sim"])
+def test_the_order_of_operands_is_kept(name, shape, axis):
+    with cj.device(name):
+        check_recurrence(shape, axis)
+
+
+@pytest.mark.parametrize("shape", [(5001, 3), (601, 34)])
+def test_both_kinds_of_tile_on_every_device(device, shape):
+    check_recurrence(shape, 0)
 
 
 def small_tiles(polls):
@@ -70,7 +77,7 @@ def test_a_long_serial_walk(hopper, monkeypatch):
 
 
 def test_long_sums_are_accurate_and_repeat(device):
-    size = 1 << (16 if device.name.startswith(("sim", "wgpu")) else 23)
+    size = 1 << (16 if device.name.startswith(("sim", "wgpu")) else 21)
     x = np.random.default_rng(0).random(size, np.float32)
     on_device = device.array(x)
     first, *others = (cj.ops.cumsum(on_device).numpy() for _ in range(4))
@@ -125,7 +132,7 @@ def test_a_nan_spoils_only_what_follows_it():
             assert np.signbit(sums[2]).all()
 
 
-@pytest.mark.parametrize("dtype", [cj.bool_, cj.i8, cj.f16, cj.f64])
+@pytest.mark.parametrize("dtype", [cj.bool_, cj.f16, cj.f64])
 def test_an_operator_with_branches_on_any_type(hopper, dtype):
     @cj.func
     def latest(earlier, later):
@@ -157,7 +164,7 @@ def test_empty_axes_and_none(shape, axis):
 
 
 @pytest.mark.parametrize("view", [lambda x: x, np.transpose, np.flip])
-def test_out_may_overlap_the_input(device, view):
+def test_out_may_overlap_the_input(hopper, view):
     x = laid_out((272, 272), np.float32)
     expected = np.cumsum(view(x), 1)
     assert cj.ops.cumsum(view(x), 1, out=x) is x

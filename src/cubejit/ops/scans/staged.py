@@ -34,11 +34,11 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
     first = top + rank * along
     start = first * inner + cj.min(column, inner - 1)
 
-    def item(k: int) -> State:
+    def item(k: Any) -> State:
         return operator.converted([stage.items[start + k * inner] for stage in stages])
 
     total, behind = item(0), tile.behind(first)
-    for k in cj.unroll(range(1, along)):
+    for k in range(1, along):
         behind = tile.after(behind)
         total = operator(total, item(k), behind > 0)
     reach = tile.reach(rank, first + along - 1, along)
@@ -47,11 +47,12 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
     before = before_plane(operator, tile, total, records)
 
     state = chosen(rank > 0, operator(before, previous, tile.continues(top, first - 1)), before)
-    behind = tile.behind(first)
+    behind, is_open = tile.behind(first), tile.continues(first, first)
     if column < inner:
-        for k in cj.unroll(range(along)):
-            state = operator(state, item(k), behind > 0 if k else tile.continues(first, first))
+        for k in range(along):
+            state = operator(state, item(k), is_open)
             behind = tile.after(behind)
+            is_open = behind > 0
             for stage, part in zip(results, state, strict=True):
                 stage.items[start + k * inner] = part
     cj.sync_cube()
