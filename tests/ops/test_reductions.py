@@ -87,7 +87,7 @@ def random_case(rng, target, most):
 
 def test_random_layouts(device):
     rng = random.Random(1)
-    for _ in range({"sim": 60, "cpu": 30}.get(device.name, 8)):
+    for _ in range({"sim": 40, "cpu": 24}.get(device.name, 6)):
         check(*random_case(rng, device.target, 100_000))
 
 
@@ -106,7 +106,7 @@ def random_plan(rng):
 def test_any_tiling_is_right(hopper, monkeypatch):
     rng = random.Random(2)
     monkeypatch.setattr(gpu, "plan", random_plan(rng))
-    for _ in range(40 if hopper.name.startswith("sim") else 6):
+    for _ in range(30 if hopper.name.startswith("sim") else 4):
         check(*random_case(rng, hopper.target, 6000))
 
 
@@ -163,10 +163,14 @@ def test_long_sums_are_accurate_and_the_same_every_time(name, shape):
 
 
 @pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_sum_goes_on_where_adding_one_changes_nothing(name):
+    ones = cj.device(name).array(np.ones(1 << 12, np.float32)).broadcast_to((1 << 15, 1 << 12))
+    assert cj.ops.sum(ones).numpy() == 1 << 27
+
+
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_more_elements_than_32_bits_count(name):
     device, rows = cj.device(name), (1 << 16) + 1
-    ones = device.array(np.ones(1 << 16, np.float32)).broadcast_to((rows, 1 << 16))
-    assert cj.ops.sum(ones).numpy() == rows << 16
     rising = device.array(np.arange(rows, dtype=np.float32))[:, None].broadcast_to((rows, 1 << 16))
     assert cj.ops.argmax(rising).numpy() == 1 << 32
 

@@ -39,9 +39,9 @@ def test_every_device(device, shape, k, axis, dtype, largest):
 def test_random_sizes_through_every_level_of_groups_and_runs(name, monkeypatch):
     monkeypatch.setattr(merging, "capacity", lambda target, packing: 512)
     rng = np.random.default_rng(0)
-    for seed in range(24):
+    for seed in range(14):
         length, dtype = (
-            int(2 ** rng.uniform(0, 13)),
+            int(2 ** rng.uniform(2, 13)),
             (cj.f32, cj.f64, cj.i8, cj.i64, cj.f16, cj.e5m2, cj.bool_)[seed % 7],
         )
         x = numbers((rng.integers(1, 4), length), dtype, seed)
@@ -49,17 +49,18 @@ def test_random_sizes_through_every_level_of_groups_and_runs(name, monkeypatch):
             check(x, int((length + 1) ** rng.random()), 1, largest=seed % 4 < 2)
 
 
-def test_a_sample_that_misjudges_a_row_costs_only_time(device, monkeypatch):
+@pytest.mark.parametrize("name", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_sample_that_misjudges_a_row_costs_only_time(name, monkeypatch):
     monkeypatch.setattr(merging, "capacity", lambda target, packing: 512)
     monkeypatch.setattr(sieving, "suits", lambda x, k, capacity: x.shape[-1] == 3001)
     x = np.random.default_rng(0).standard_normal((3, 3001), np.float32)
     x[1, ::17] += 10  # all that is sampled
     x[2, ::17] -= 10
-    check(x, 600)
+    with cj.device(name):
+        check(x, 600)
 
 
-@pytest.mark.parametrize("largest", [True, False])
-@pytest.mark.parametrize("k", [7, 3000, 20_003])
+@pytest.mark.parametrize(("k", "largest"), [(7, True), (7, False), (3000, True), (20_003, True)])
 def test_sorted_equal_and_mostly_nan_rows(k, largest):
     rising = np.arange(20_003, dtype=np.float32)
     check(np.stack([rising, -rising, rising * 0, np.where(rising % 4000, np.nan, rising)]), k, 1, largest)

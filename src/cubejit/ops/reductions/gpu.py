@@ -11,6 +11,7 @@ from cubejit.ops.reductions.problem import Axis, Problem
 
 _LINE = 128  # bytes
 _BYTES_IN_FLIGHT = 64  # for each unit
+_MOST_HELD = 32  # elements of different results, which take a register each
 _UNITS = 256
 _RESIDENT = 2048  # units on a processor
 _LARGE = 1 << 16  # elements for each processor
@@ -49,25 +50,40 @@ def plan(problem: Problem) -> tuple[Tiling, int]:
     """The tiling, and how many turns a unit takes at most. A longer walk is cut into parts."""
     resident = problem.target.processors * _RESIDENT
     loads = Loads.widest(problem, may_shift=_is_large(problem))
-    results, is_wide = loads.vectors(problem.kept.size), loads.nbytes >= WIDEST
+    results = loads.vectors(problem.kept.size)
     in_flight = min(max(_BYTES_IN_FLIGHT // loads.nbytes, 4), 16 if loads.lanes == 1 else 8)
+    if loads.is_across:
+        in_flight = min(in_flight, _MOST_HELD // loads.lanes)
     units, columns, team = _cube(loads, in_flight, resident)
 
     depth = min(in_flight, cj.div_ceil(loads.slots, team))
     turns, repeats = cj.div_ceil(loads.slots, team * depth), 1
-    if turns > _FEW_TURNS:  # short parts even out the processors' work, but each stores its states
-        most = (_MOST_TURNS if loads.lanes > 2 else 2) if loads.is_across else 1 if is_wide else _FEW_TURNS
-        turns = cj.div_ceil(
-            turns,
-            cj.div_ceil(
-                turns, max(1, min(turns * team * results * (1 + loads.is_shifted) // resident, most))
-            ),
-        )
+    if turns > _FEW_TURNS:
+        cubes = cj.div_ceil(results * columns * team, _width(loads, columns) * units)
+        turns = _turns_in_part(loads, turns, resident // (cubes * units))
     loops = loads.slots > team * depth
     if not (loops or loads.is_shifted) and team * columns <= problem.target.plane_dim:
         wanted = in_flight * (2 if loads.lanes == 1 else 1) // depth
         repeats = _power_below(max(1, min(wanted, results * team // resident)))
     return Tiling(units, columns, team, loads.lanes, loads.is_across, depth, repeats, loops), turns
+
+
+def _turns_in_part(loads: Loads, turns: int, room: int) -> int:
+    """Short parts even out the processors' work, but each stores its states. `room` parts fill the device."""
+    if not loads.is_across:
+        most = 1 if loads.nbytes >= WIDEST else _FEW_TURNS
+    else:
+        most = _MOST_TURNS if loads.lanes > 2 else 2
+    wanted = turns // max(room, 1)
+    if loads.is_shifted:  # registers leave room for half as many; a second wave must not be nearly empty
+        wanted = cj.div_ceil(turns, max(room // 2, 1))
+        wanted = wanted if wanted <= most and room > 1 else most // 2
+    return cj.div_ceil(turns, cj.div_ceil(turns, max(1, min(wanted, most))))
+
+
+def _width(loads: Loads, columns: int) -> int:
+    """How many of a cube's columns have results. Shifted loads take one more."""
+    return min(columns - loads.is_shifted, loads.vectors(loads.problem.columns))
 
 
 def _cube(loads: Loads, in_flight: int, resident: int) -> tuple[int, int, int]:
@@ -122,8 +138,7 @@ def _results(loads: Loads, tiling: Tiling, between: int) -> Results:
     offsets = (between, size, kept.other_start, *(axis.other for axis in kept.axes))
     is_vector = lanes > 1 and other == 1 and math.gcd(*offsets) % lanes == 0
     sinks = tuple(cj.vectorized(x, lanes) if is_vector else x for x in problem.sinks)
-    width = min(tiling.columns - loads.is_shifted, loads.vectors(problem.columns))
-    line = size if loads.is_shifted else None
+    width, line = _width(loads, tiling.columns), size if loads.is_shifted else None
     return Results(kept.size, width, lattice(kept, problem.is_small), sinks, other, between, line)
 
 

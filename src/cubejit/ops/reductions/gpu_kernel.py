@@ -164,7 +164,8 @@ def reduce_tiles(
     if slot < end:
         states = _turn(states, walk, starts, slot, stride, end, stage, tiling)
     if is_shifted:
-        states = walk.realigned(states, *starts, rank)
+        (start,) = starts
+        states = walk.realigned(states, start, rank)
     loose = part * team + rank
     while ends is not None and loose < ends.slots:
         met = [state for start in starts for state in ends.load(start, loose, walk, stage, tiling)]

@@ -10,7 +10,7 @@ WIDEST = 16  # bytes
 _MOST_RESULTS = 8  # of a load, since each takes registers
 _RAGGED_VECTORS = 8  # from this length on, loose ends cost less than narrow loads
 _RAGGED_ROWS = 24
-_FOLDED_ROWS, _FOLDED_COLUMNS = 64, 512
+_SHORT_LINE, _LONG_LINE, _MANY_ROWS = 64, 1024, 64
 
 
 @dataclass(frozen=True)
@@ -42,16 +42,17 @@ class Loads:
     def widening_factor(self) -> int | None:
         """A factor of the innermost reduced axis that, if kept for now, makes short lines into long ones."""
         problem, (size, step, _) = self.problem, self.problem.reduced.inner
-        line = problem.kept.inner
-        if self.nbytes * 2 >= WIDEST or not (
-            problem.stage.operator.is_commutative and problem.stage.is_ascending
-        ):
+        line, stage = problem.kept.inner, problem.stage
+        if 2 * self.nbytes >= WIDEST or not (stage.operator.is_commutative and stage.is_ascending):
             return None
-        if self.is_across and line.step == 1 and line.size == step < _FOLDED_COLUMNS // 4:
-            factors = range(_FOLDED_COLUMNS // step, min(size // _FOLDED_ROWS, 1 << 16))
-            return next((factor for factor in factors if size % factor == 0), None)
-        is_dense = step == 1 and line.step == size and size * line.size >= _FOLDED_COLUMNS
-        return size if is_dense and problem.reduced.size >= size * _FOLDED_ROWS else None
+        if self.is_across and line.step == 1 and line.size == step < _SHORT_LINE:
+            ideal = min(_LONG_LINE / step, size / _MANY_ROWS)
+            factors = range(cj.div_ceil(_SHORT_LINE, step), min(size // _RAGGED_ROWS, 1 << 14) + 1)
+            return min(
+                (n for n in factors if size % n == 0), key=lambda n: abs(math.log(n / ideal)), default=None
+            )
+        is_dense = step == 1 and line.step == size and size * line.size >= 4 * _SHORT_LINE
+        return size if is_dense and problem.reduced.size >= size * _MANY_ROWS else None
 
     @property
     def is_across(self) -> bool:
@@ -94,7 +95,7 @@ class Loads:
         if not self.is_across:
             return results
         size = self.problem.kept.inner.size
-        return results // size * (cj.div_ceil(size, self.lanes) + self.is_ragged)
+        return results // size * (-(-size // self.lanes) + self.is_ragged)
 
     @property
     def least_team(self) -> int:

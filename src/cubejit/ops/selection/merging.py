@@ -1,5 +1,6 @@
 """A merge sort that keeps only the first `k` of every run: within cubes, and then across them."""
 
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -41,7 +42,7 @@ def sort_best(candidates: Candidates, results: Results) -> None:
     _sort_in_cubes[(cj.div_ceil(rows * team, units), first), units](
         candidates, sinks[0], rows, team.bit_length() - 1, longest, share
     )
-    for before, level in zip(levels, levels[1:], strict=False):
+    for before, level in itertools.pairwise(levels):
         _merge_runs[(cj.div_ceil(lengths[level], usual * share), counts[level], rows), usual](
             candidates,
             sinks[before],

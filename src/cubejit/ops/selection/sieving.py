@@ -31,8 +31,9 @@ class _Sieved(Candidates):
 
 def suits(x: cj.Array, k: int, capacity: int) -> bool:
     """Given how many entries one cube sorts."""
-    is_large = x.size > x.device.target.processors * capacity
-    return is_large and max(2 * k, capacity) < x.shape[-1] < min(_MOST_PER_KEPT * k, 1 << 31)
+    length, is_large = x.shape[-1], x.size > x.device.target.processors * capacity
+    most = _MOST_PER_KEPT if 4 * k > capacity else 8  # small groups do well while one cube sorts them
+    return is_large and max(2 * k, capacity) < length < min(most * k, 1 << 31)
 
 
 def narrowed(whole: Candidates, k: int, most_samples: int, best_of: BestOf) -> Candidates:
