@@ -95,6 +95,13 @@ def test_inputs_keep_their_order_in_memory_wherever_they_go(with_torch):
     np.testing.assert_array_equal(moved.numpy(), host)
 
 
+def test_a_quantised_input_moves_with_its_arrays(webgpu):
+    q = cj.ops.quantize(arrays.Inputs().normal((4, 64), cj.f32), "i4", block=32).T
+    moved = cj.ops.dequantize(arrays.on_device(q, cj.device("wgpu")))
+    assert moved.device.name == "wgpu"
+    np.testing.assert_array_equal(moved.numpy(), cj.ops.dequantize(q))
+
+
 def test_results_may_differ_only_by_rounding(monkeypatch):
     monkeypatch.setattr(arrays, "_PIECE", 300_000)
     x = np.random.default_rng(0).standard_normal(1 << 20).astype(np.float32)
@@ -197,7 +204,7 @@ def saved(tmp_path):
 
 def test_tables_have_geometric_means(saved):
     plain = cubejit("--load", saved, "--plain").stdout.splitlines()
-    assert " 8.00x 16.00x 1000.0 8000.0 2.00 [red]<fast>" in plain
+    assert " 8.00x PyTorch 16.00x NumPy 1000.0 8000.0 2.00 [red]<fast>" in plain
     assert "headline, all: 2.00x PyTorch, 2.00x NumPy, 1.41x best; 2 rows, the least 0.25x" in plain
     lines = [line.replace("│", " ").split() for line in cubejit("--load", saved).stdout.splitlines()]
     assert ["[red]<fast>", "1", "ms", "8", "ms", "8.00x", "16", "ms", "16.00x", "8.00x", "2.00"] in lines

@@ -1,5 +1,6 @@
 """The workloads' inputs, in each peer's kind of array, and the comparison of their results."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -52,7 +53,9 @@ def as_numpy(x: Any) -> Any:
 
 
 def on_device(x: Any, device: cj.Device) -> Any:
-    """A host array's copy, with its axes in the same order in memory."""
+    """A host array's copy, with its axes in the same order in memory. Or those of a quantised tensor."""
+    if isinstance(x, cj.ops.Quantized):
+        return dataclasses.replace(x, values=on_device(x.values, device), scales=on_device(x.scales, device))
     x = as_numpy(x)
     if not isinstance(x, np.ndarray):
         return x

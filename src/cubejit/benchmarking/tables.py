@@ -30,7 +30,7 @@ def plain_row(result: Result) -> str:
         return (
             f"FAILED {result.label}: {result.error}" if result.error else f"no peer computes {result.label}"
         )
-    leads = " ".join(f"{duel.lead:5.2f}x" for duel in result.duels.values())
+    leads = " ".join(f"{duel.lead:5.2f}x {peer}" for peer, duel in result.duels.items())
     times = f"{best.ours * 1e6:6.1f} {best.theirs * 1e6:6.1f}"
     return f"{leads} {times} {_over_floor(result) or '-':>4} {result.label}"
 
