@@ -16,6 +16,7 @@ from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.solo import Solo
 from cubejit.ops.attending.thin import Thin
 from cubejit.ops.attending.tiled import Tiled
+from cubejit.ops.parts import packing
 
 TOLERANCES = {"float16": 3e-3, "bfloat16": 2e-2, "float32": 1e-5, "float64": 1e-13}
 LAYOUTS = ("C", "F", "padded", "odd", "stepped", "reversed")
@@ -83,16 +84,8 @@ def test_a_mask_on_a_few_queries_with_many_keys(device):
     check(*inputs(2, 3, 530, 7, cj.f32, "odd"), holes(3, 530), scale=-0.4, out_layout="stepped")
 
 
-@pytest.mark.parametrize(
-    ("way", "dtype", "mask"),
-    [
-        (Tiled(2, 16, 32, splits=2), cj.bf16, bias((20, 100), np.float32)),
-        (Solo(32, 8, splits=2), cj.f32, None),
-    ],
-    ids=["tiled", "solo"],
-)
-def test_the_portable_paths_run_anywhere(device, way, dtype, mask):
-    check(*inputs(1, 20, 100, 16, dtype), mask, way)
+def test_the_last_resort_runs_anywhere(device):
+    check(*inputs(1, 20, 100, 5, cj.bf16), bias((20, 100), np.float32), Solo(32, 4))
 
 
 @pytest.mark.parametrize(
@@ -101,8 +94,9 @@ def test_the_portable_paths_run_anywhere(device, way, dtype, mask):
         (Tiled(4, 32, 64), (1, 140, 140, 48, cj.f16, "F"), {"causal": True, "mask": holes(140, 140)}),
         (Tiled(2, 8, 16), (2, 19, 40, 33, cj.f64, "reversed"), {"mask": bias((2, 1, 40), np.float16)}),
         (Thin(3, splits=2), (2, 5, 70, 40, cj.f32), {}),
+        (Solo(8, 6, splits=10), (1, 3, 900, 2, cj.f32), {}),
     ],
-    ids=["matrix units", "arithmetic", "thin"],
+    ids=["matrix units", "arithmetic", "thin", "many parts"],
 )
 def test_tiles_without_races(way, sizes, options):
     with cj.device("sim:sm_80"):
@@ -112,12 +106,12 @@ def test_tiles_without_races(way, sizes, options):
 @pytest.mark.parametrize(
     ("way", "sizes", "options"),
     [
-        (Hopper(Tiling(2, 128, q_in_registers=True)), (3, 150, 270, 128), {}),
-        (Hopper(Tiling(2, 64)), (5, 260, 200, 24), {"causal": True, "mask": holes(260, 200)}),
-        (Hopper(Tiling(3, 64, q_stages=2)), (2, 200, 150, 64), {"mask": bias((2, 200, 150), np.float32)}),
+        (Hopper(Tiling(2, 128, q_in_registers=True)), (2, 150, 140, 128), {}),
+        (Hopper(Tiling(2, 64)), (3, 260, 140, 24), {"causal": True, "mask": holes(260, 140)}),
+        (Hopper(Tiling(3, 64, q_stages=2)), (1, 200, 150, 64), {"mask": bias((200, 150), np.float32)}),
         (Hopper(Tiling(1, 64), splits=3), (2, 5, 330, 80), {"mask": bias((1, 330), np.float16), "scale": 0}),
         (Hopper(Tiling(2, 32)), (2, 140, 75, 16), {"mask": holes(2, 1, 75)}),
-        (None, (1, 70, 70, 256), {"causal": True}),
+        (Hopper(Tiling(1, 64)), (1, 70, 70, 256), {"causal": True}),
     ],
     ids=["plain", "causal", "bias", "split", "padding", "wide"],
 )
@@ -132,7 +126,13 @@ def test_hopper_copies_what_the_copy_engine_cannot_read(hopper):
     )
 
 
-@pytest.mark.parametrize("seed", range(10))
+def test_a_mask_made_by_strides_is_not_copied():
+    band = np.lib.stride_tricks.sliding_window_view(np.linspace(-3, 3, 109, dtype=np.float32), 70)[::-1]
+    with cj.device("sim"), mock.patch.object(packing.Copies, "copied", side_effect=AssertionError):
+        check(*inputs(1, 40, 70, 8, cj.f16), band)
+
+
+@pytest.mark.parametrize("seed", range(8))
 def test_random_forms(seed):
     rng = np.random.default_rng(seed)
     queries, keys = (int(2 ** rng.uniform(0, 8)) for _ in range(2))

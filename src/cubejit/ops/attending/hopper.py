@@ -17,6 +17,7 @@ from cubejit.ops.products.registers import with_registers
 
 _OVERHEAD_BYTES = 3072  # the barriers, the alignment of what follows them, and the driver's share
 _SPARE_REGISTERS = 32  # of a unit, beside its fragments
+_NARROW = 160  # the widest values that the assembler takes in a kernel that starts with 128 registers
 _LEAST_PART = 256  # of the keys
 
 
@@ -34,7 +35,7 @@ class Hopper:
             mask: Any = None if problem.mask is None else copies.packed(_distinct(problem.mask))
         if mask is not None and mask.shape[-2] == 1:
             mask = cj.static(mask, mask.ndim - 2)
-        kernel = with_registers(attend, REGISTERS[tiling.groups][0])
+        kernel = with_registers(attend, _first_registers(problem, tiling.groups))
         with job_for(problem, schedule) as job:
             kernel[int(schedule.takers), GROUP * (tiling.groups + 1)](
                 replace(job, q=q, k=k, v=v, mask=mask), problem.padded_sizes, route_for(job.out), tiling
@@ -67,7 +68,7 @@ def plan(problem: Problem) -> Hopper | None:
         return None
     if max(problem.queries, problem.keys) <= HEIGHT // 2:  # its tiles would be mostly empty
         return None
-    if mask is not None and mask.steps[-1] == 0 and problem.keys > 1:  # its copy would not be linear
+    if mask is not None and _repeats_itself(_distinct(mask)):
         return None
     tilings = filter(None, itertools.starmap(_tiling, itertools.product([problem], (1, 2, 3), (128, 64, 32))))
     ways = [
@@ -80,14 +81,19 @@ def plan(problem: Problem) -> Hopper | None:
 def _tiling(problem: Problem, groups: int, keys: int) -> Tiling | None:
     """If there is room, a task's queries move to registers or have two stages, so the next can arrive."""
     size, value_size = problem.padded_sizes
-    spare = REGISTERS[groups][2] - _SPARE_REGISTERS - (2 * value_size + 3 * keys) // 4
-    if spare < (0 if problem.mask is None else keys // 8):
+    spare = REGISTERS[groups][1] - _SPARE_REGISTERS - (2 * value_size + 3 * keys) // 4
+    if spare < (0 if problem.mask is None else keys // 8) or (groups == 3 and value_size > _NARROW):
         return None
     tilings = [Tiling(groups, keys, q_in_registers=True)] * (spare >= size // 4 + 8)
     tilings += [Tiling(groups, keys, q_stages=2), Tiling(groups, keys)]
     return next(
         (each for each in tilings if _shared_bytes(problem, each) <= problem.target.shared_bytes), None
     )
+
+
+def _first_registers(problem: Problem, groups: int) -> int:
+    """Of a unit, before the warpgroups trade them."""
+    return 128 if groups != 2 and problem.value_size <= _NARROW else 168
 
 
 def _shared_bytes(problem: Problem, tiling: Tiling) -> int:
@@ -102,10 +108,18 @@ def _shared_bytes(problem: Problem, tiling: Tiling) -> int:
 
 def _resident(problem: Problem, tiling: Tiling) -> int:
     """The cubes that run at once."""
-    two_fit = tiling.groups == 1 and 2 * _shared_bytes(problem, tiling) <= problem.target.shared_bytes
+    is_small = tiling.groups == 1 and problem.value_size <= _NARROW
+    two_fit = is_small and 2 * _shared_bytes(problem, tiling) <= problem.target.shared_bytes
     return problem.target.processors * (1 + two_fit)
 
 
 def _distinct(mask: cj.Array) -> cj.Array:
     """With one row, if all queries share it."""
     return packing.unbroadcast(mask if mask.steps[-2] else mask[..., :1, :])
+
+
+def _repeats_itself(mask: cj.Array) -> bool:
+    """As one column for all keys does, or a band made by strides. A copy would be quadratic in memory."""
+    return mask.size > 1 + sum(
+        (size - 1) * abs(step) for size, step in zip(mask.shape, mask.steps, strict=True)
+    )

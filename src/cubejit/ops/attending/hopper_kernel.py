@@ -20,9 +20,9 @@ from cubejit.ops.parts.writers import ROWS, Route
 
 HEIGHT = 64  # queries of a warpgroup
 _PLANES = HEIGHT // ROWS
-# By the number of warpgroups with queries: the registers of a unit at the start, and then those of a producer
-# and of a consumer. Two cubes of one such warpgroup fit in a processor.
-REGISTERS = {1: (128, 24, 232), 2: (168, 24, 240), 3: (128, 32, 160)}
+# Of a producing and a consuming unit, by the number of consuming warpgroups. With one, two cubes can share
+# a processor.
+REGISTERS = {1: (24, 232), 2: (24, 240), 3: (32, 160)}
 
 
 @dataclass(frozen=True)
@@ -107,11 +107,11 @@ def attend(
     cj.allow_next()
     cj.wait_for_previous()
     if groups == cj.UNIT_POS // GROUP:
-        cj.set_max_registers(REGISTERS[groups][1])
+        cj.set_max_registers(REGISTERS[groups][0])
         if cj.UNIT_POS_PLANE == 0:
             _produce(cj.PLANE_POS - planes, streams, job.schedule, tiling)
     else:
-        cj.set_max_registers(REGISTERS[groups][2])
+        cj.set_max_registers(REGISTERS[groups][1])
         _Consumer(job, streams, writer, tiling).run()
 
 

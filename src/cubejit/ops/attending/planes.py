@@ -8,6 +8,7 @@ from cubejit.ops.attending.jobs import Job
 from cubejit.ops.attending.schedule import Task
 from cubejit.ops.attending.softmax import Rows
 from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.products.registers import added
 
 
 @cj.func
@@ -85,5 +86,4 @@ class Block:
 
     def add(self, left: list[Any], right: list[Any]) -> None:
         """The outer product of a number for each of the lane's rows, and one for each of its columns."""
-        factors = [(a, b) for a in left for b in right]
-        self.values[:] = [cj.fma(a, b, x) for (a, b), x in zip(factors, self.values, strict=True)]
+        self.values[:] = added(self.values, left, right)

@@ -17,8 +17,9 @@ from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByAri
 from cubejit.ops.products.registers import vector_width
 
 _LEAST_PART = 128  # of the keys
+_SHUFFLE_BYTES = 8  # of shared memory for each unit, on a device whose planes talk through it
 _ENOUGH_PLANES = 8  # in a processor
-_SUM_BYTES = {OnMatrixUnits: 768, ByArithmetic: 512}  # of scores and sums, that a unit's registers hold
+_SUM_BYTES = {OnMatrixUnits: 768, ByArithmetic: 576}  # of scores and sums, that a unit's registers hold
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Tiled:
         form, queries = _form(problem), self.planes * self.height
         padding = VECTOR_BYTES // form.dtype.size
         elements = (queries + self.keys) * (form.size + padding) + self.keys * (form.value_size + padding)
-        return (elements + queries * (self.keys + ACROSS) * (form.way is ByArithmetic)) * form.dtype.size
+        elements += queries * (self.keys + ACROSS) * (form.way is ByArithmetic)
+        return elements * form.dtype.size + self.planes * problem.target.plane_dim * _SHUFFLE_BYTES
 
     def resident(self, problem: Problem) -> int:
         """The cubes that run at once."""

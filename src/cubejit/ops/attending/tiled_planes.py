@@ -3,7 +3,7 @@
 Both ways hold `scores` and `sums` for the plane's queries, and have the same methods.
 """
 
-from typing import Any
+import math
 
 import cubejit as cj
 from cubejit.ops.attending.planes import Block
@@ -57,12 +57,14 @@ class ByArithmetic:
 
     def multiply_keys(self, q: cj.Tensor, k: cj.Tensor) -> None:
         scores, run = self.scores, self.sums.run
-        queries = self._own_rows(q[cj.PLANE_POS * len(self.weights) :])
-        keys = [cj.vectorized(k, run)[scores.coords(e)[1]] for e in range(scores.columns)]
         scores[:] = [k.dtype(0)] * len(scores)
-        for start in range(0, k.shape[1] // run, 4):
-            for place in cj.unroll(range(4)):
-                left, right = ([row[start + place] for row in side] for side in (queries, keys))
+        queries, top = cj.vectorized(q, run), cj.PLANE_POS * len(self.weights) + scores.coords(0)[0]
+        keys = cj.vectorized(k, run)[scores.coords(0)[1] :]
+        turn = _turn(k.shape[1] // run, len(scores) * run)
+        for start in range(0, k.shape[1] // run, turn):
+            for place in cj.unroll(range(turn)):
+                left = [queries[top + i, start + place] for i in self._downs()]
+                right = [keys[scores.offset(e)[1], start + place] for e in range(scores.columns)]
                 for lane in cj.unroll(range(run)):
                     scores.add([x[lane] for x in left], [x[lane] for x in right])
 
@@ -70,15 +72,22 @@ class ByArithmetic:
         run, own = self.sums.run, self.scores.coords(0)[1]
         self.scores.store(self.weights.unchecked, (0, 0))
         cj.sync_plane()
-        weights, values = self._own_rows(self.weights), cj.vectorized(v, run)
-        for start in range(0, len(v) // run, 2):
-            for place in cj.unroll(range(2)):
-                left = [row[start + place] for row in weights]
+        weights, values = cj.vectorized(self.weights, run)[self.scores.coords(0)[0] :], cj.vectorized(v, run)
+        turn = _turn(len(v) // run, len(self.sums) * run)
+        for start in range(0, len(v) // run, turn):
+            for place in cj.unroll(range(turn)):
+                left = [weights[i, start + place] for i in self._downs()]
                 for lane in cj.unroll(range(run)):
                     row = values[(start + place) * run + lane]
                     right = [x for first in range(0, len(row), ACROSS) for x in row[first + own]]
                     self.sums.add([x[lane] for x in left], right)
 
-    def _own_rows(self, tile: cj.Tensor) -> list[Any]:
-        vectors = cj.vectorized(tile, self.sums.run)
-        return [vectors[self.scores.coords(e)[0]] for e in range(0, len(self.scores), self.scores.columns)]
+    def _downs(self) -> list[int]:
+        """The distances of the lane's rows from its first."""
+        return [self.scores.offset(e)[0] for e in range(0, len(self.scores), self.scores.columns)]
+
+
+def _turn(steps: int, products_each: int) -> int:
+    """The steps to unroll. Long turns pay on NVIDIA's GPUs, and cost WebGPU's drivers seconds to compile."""
+    wanted = max(1, (1024 if cj.target().has("ptx") else 256) // products_each)
+    return math.gcd(steps, 1 << wanted.bit_length() - 1)
