@@ -34,7 +34,14 @@ def test_random_sums(device):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((20_001,), 0), ((1500, 7), 1), ((5001, 3), 0), ((3, 301, 44), 1), ((2, 13, 40), 1)],
+    [
+        ((20_001,), 0),
+        ((1500, 7), 1),
+        ((5001, 3), 0),
+        ((3, 301, 71), 1),
+        ((2, 301, 131), 1),
+        ((2, 13, 140), 1),
+    ],
 )
 @pytest.mark.parametrize("name", ["cpu", "sim"])
 def test_the_order_of_operands_is_kept(name, shape, axis):
@@ -42,7 +49,7 @@ def test_the_order_of_operands_is_kept(name, shape, axis):
         check_recurrence(shape, axis)
 
 
-@pytest.mark.parametrize("shape", [(5001, 3), (601, 34)])
+@pytest.mark.parametrize("shape", [(5001, 3), (601, 32)])
 def test_both_kinds_of_tile_on_every_device(device, shape):
     check_recurrence(shape, 0)
 
@@ -56,7 +63,7 @@ def small_tiles(polls):
 
 
 @pytest.mark.parametrize("polls", [True, False])
-@pytest.mark.parametrize(("shape", "axis"), [((3, 3001), 1), ((2, 170, 36), 1)])
+@pytest.mark.parametrize(("shape", "axis"), [((3, 3001), 1), ((2, 170, 32), 1)])
 def test_many_levels_of_records(hopper, monkeypatch, shape, axis, polls):
     monkeypatch.setattr(choice, "way", small_tiles(polls))
     check_recurrence(shape, axis)

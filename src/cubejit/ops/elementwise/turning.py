@@ -45,6 +45,8 @@ class Turning:
             return None
         target, item_bytes = out.device.target, sum(x.dtype.size for x in matrices[: -len(problem.outputs)])
         room = min(_TILE_ITEMS, min(_TILE_BYTES, target.shared_bytes // 2) // item_bytes)
+        if width > _NARROW and out.strides[-2] % VECTOR_BYTES:  # shifted runs take more registers
+            room = min(room, _TILE_ITEMS // 2)
         tile = Tile(*_sides(height, width, 1 << max(16, room // depth).bit_length() - 1), depth)
         written, shifted = Tiled.of(out, tile.columns * depth, lanes, False).width, None
         if written < lanes and len(problem.outputs) == 1 and depth == 1 and _can_shift(out, tile, lanes):

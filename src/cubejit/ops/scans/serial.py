@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.elementwise.operands import divisors, position
 from cubejit.ops.scans.problem import Arrays, Operator, Problem, State
 
 _ITEMS = 32  # that a unit has on their way
@@ -33,11 +34,14 @@ class Serial:
         return problem.length <= _SHORT or (is_busy and _lanes(problem) * size >= _WORD)
 
     def run(self, problem: Problem) -> None:
-        is_alone = problem.is_on_cpu and problem.inner < _CPU_COLUMNS
-        lanes = problem.inner if is_alone else _lanes(problem)
-        vectors, arrays = problem.inner // lanes, problem.arrays(_lanes(problem))
-        launch = _walk[problem.outer, 1] if is_alone else _walk.over(problem.outer, vectors)
-        launch(problem.operator, arrays, problem.length, None if is_alone else vectors, lanes, self.batch)
+        outer, inner, lanes = problem.outer, problem.inner, _lanes(problem)
+        given, vectors = (problem.operator, problem.arrays(lanes), problem.length), inner // lanes
+        if not problem.is_on_cpu:  # neighbouring columns share sectors, so they should share a cube
+            _walk.over(outer * vectors)(*given, vectors, divisors((outer, vectors)), lanes, self.batch)
+        elif inner < _CPU_COLUMNS:
+            _walk[outer, 1](*given, None, None, inner, self.batch)
+        else:
+            _walk.over(outer, vectors)(*given, vectors, None, lanes, self.batch)
 
 
 def _lanes(problem: Problem) -> int:
@@ -46,9 +50,18 @@ def _lanes(problem: Problem) -> int:
 
 @cj.kernel(checked=False)
 def _walk(
-    operator: Operator, arrays: Arrays, length: int, vectors: Any, lanes: cj.Const[int], batch: cj.Const[int]
+    operator: Operator,
+    arrays: Arrays,
+    length: int,
+    vectors: Any,
+    grid: Any,
+    lanes: cj.Const[int],
+    batch: cj.Const[int],
 ) -> None:
-    outer, column, vectors = (cj.CUBE_POS, 0, 1) if vectors is None else (*cj.position(), vectors)
+    if vectors is None:
+        outer, column, vectors = cj.CUBE_POS, 0, 1
+    else:
+        outer, column = position(cj.ABSOLUTE_POS, grid) if grid else cj.position()
 
     def advanced(total: State, first: Any, is_whole: bool) -> State:
         rows = [first + k for k in cj.unroll(range(batch))]

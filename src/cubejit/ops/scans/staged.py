@@ -1,6 +1,6 @@
 """A tile of whole rows in shared memory, which moves as vectors whatever their length.
 
-A unit walks down a piece of one column twice: for its total, and then for its results.
+A unit walks down a piece of a column, or of a few, twice: for its total, and then for its results.
 """
 
 from typing import Any
@@ -29,13 +29,16 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
     ]
     cj.sync_cube()
 
-    rank, column = cj.i32(cj.UNIT_POS_PLANE // tiling.width), cj.i32(cj.UNIT_POS % tiling.width)
+    rank = cj.i32(cj.UNIT_POS_PLANE // tiling.width)
+    columns = [cj.i32(cj.UNIT_POS % tiling.width) + k * tiling.width for k in range(tiling.across)]
     top = cj.i32(cj.PLANE_POS * tiling.plane_rows)
     first = top + rank * along
-    start = first * inner + cj.min(column, inner - 1)
+    starts = [
+        first * inner + cj.select(column < inner, column, cj.min(columns[0], inner - 1)) for column in columns
+    ]
 
     def item(k: Any) -> State:
-        return operator.converted([stage.items[start + k * inner] for stage in stages])
+        return operator.converted([stage.items[start + k * inner] for start in starts for stage in stages])
 
     total, behind = item(0), tile.behind(first)
     for k in range(1, along):
@@ -48,13 +51,15 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
 
     state = chosen(rank > 0, operator(before, previous, tile.continues(top, first - 1)), before)
     behind, is_open = tile.behind(first), tile.continues(first, first)
-    if column < inner:
+    if columns[0] < inner:
         for k in range(along):
             state = operator(state, item(k), is_open)
             behind = tile.after(behind)
             is_open = behind > 0
-            for stage, part in zip(results, state, strict=True):
-                stage.items[start + k * inner] = part
+            for place, part in enumerate(state):
+                column, array = divmod(place, len(results))
+                if columns[column] < inner:
+                    results[array].items[starts[column] + k * inner] = part
     cj.sync_cube()
     if is_final:
         for stage, out in zip(results, arrays.outputs, strict=True):

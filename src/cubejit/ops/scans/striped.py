@@ -3,7 +3,7 @@
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.scans.problem import Arrays, Operator
+from cubejit.ops.scans.problem import Arrays, Operator, State
 from cubejit.ops.scans.records import Records, across_lanes, shuffled
 from cubejit.ops.scans.tiles import Tile, before_plane
 
@@ -11,18 +11,24 @@ from cubejit.ops.scans.tiles import Tile, before_plane
 @cj.func
 def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None, is_final: Any) -> None:
     tiling = tile.tiling
-    width, depth, vectors = tiling.width, tiling.depth, 1 if tiling.inner else tile.extents.vectors
-    rank, column = cj.i32(cj.UNIT_POS_PLANE // width), tile.across * width + cj.UNIT_POS % width
-    top = cj.i32(cj.PLANE_POS * tiling.plane_rows)
+    width, depth, lanes = tiling.width, tiling.depth, tiling.inner or tiling.lanes
+    vectors, groups = 1 if tiling.inner else tile.extents.vectors, tiling.across // lanes
+    rank, top = cj.i32(cj.UNIT_POS_PLANE // width), cj.i32(cj.PLANE_POS * tiling.plane_rows)
     rows = [top + rank + k * depth for k in range(tiling.along)]
-    numbers = [((tile.top + int(row)) * vectors + column) * tiling.across for row in rows]
-    exist = [(row < tile.count) & (column < vectors) for row in rows]
-    if tile.count == tiling.rows and (tile.across + 1) * width <= vectors:
-        loaded = [arrays.read(number, tiling.across, True) for number in numbers]
+    columns = [(tile.across * groups + k) * width + cj.UNIT_POS % width for k in range(groups)]
+
+    def places(row: Any) -> list[tuple[Any, Any]]:
+        """For each of the unit's vectors in a row, its first item's number and whether it exists."""
+        start = (tile.top + int(row)) * vectors
+        return [((start + column) * lanes, (row < tile.count) & (column < vectors)) for column in columns]
+
+    def read(row: Any, is_full: bool) -> State:
+        return sum([arrays.read(number, lanes, is_full or exists) for number, exists in places(row)], ())
+
+    if tile.count == tiling.rows and (tile.across + 1) * groups * width <= vectors:
+        loaded = [read(row, is_full=True) for row in rows]
     else:
-        loaded = [
-            arrays.read(number, tiling.across, exists) for number, exists in zip(numbers, exist, strict=True)
-        ]
+        loaded = [read(row, is_full=False) for row in rows]
 
     states, carry = [], None
     for row, items in zip(rows, loaded, strict=True):
@@ -32,6 +38,8 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
         carry = shuffled(state, cj.PLANE_DIM - width + cj.UNIT_POS % width) if depth > 1 else state
         states.append(state)
     before = before_plane(operator, tile, states[-1], records)
-    for row, state, number, exists in zip(rows, states, numbers, exist, strict=True):
-        if is_final and exists:
-            arrays.write(number, operator(before, state, tile.continues(top, row)))
+    for row, state in zip(rows, states, strict=True):
+        results, size = operator(before, state, tile.continues(top, row)), len(state) // groups
+        for k, (number, exists) in enumerate(places(row)):
+            if is_final and exists:
+                arrays.write(number, results[k * size :][:size])

@@ -14,10 +14,12 @@ from cubejit.ops.scans.records import Records
 from cubejit.ops.scans.tiles import Extents, Tile, Tiling
 
 _UNITS = 256
-_STAGED_BYTES = 128  # of shared memory, for each unit
+_STAGED_BYTES = 96  # of shared memory, for each unit
 _MOST_ALONG = 64
-_NARROW = 32  # rows up to this long are staged
-_REGISTERS = 32  # for a unit's stripes
+_NARROW = 128  # rows up to this long are staged
+_RAGGED_ACROSS = 2
+_RAGGED_REGISTERS = 32
+_REGISTERS = 64  # for a unit's stripes
 _ROW_BYTES = 128  # of a stripe, if the array is as wide
 _CPU_REGISTERS = 8
 _CPU_NARROW = 8  # a unit takes all of a row up to this long
@@ -35,7 +37,8 @@ class Tiled:
     def of(problem: Problem) -> "Tiled":
         target = problem.device.target
         polls = target.has("progress") and target.has("atomic64")
-        if problem.inner <= _NARROW and not problem.is_on_cpu:
+        is_narrow = problem.inner <= _NARROW and problem.inner * problem.inputs[0].dtype.size % _ROW_BYTES
+        if is_narrow and not problem.is_on_cpu:
             return Tiled(staged.scan, _staged_tiling(problem), polls)
         return Tiled(striped.scan, _striped_tiling(problem), polls)
 
@@ -74,27 +77,28 @@ class Tiled:
 
 
 def _staged_tiling(problem: Problem) -> Tiling:
+    target, inner = problem.device.target, problem.inner
     pairs = zip(problem.inputs, problem.outputs, strict=True)
     item_bytes = sum(x.dtype.size + out.dtype.size * (out.dtype is not x.dtype) for x, out in pairs)
-    room = min(_STAGED_BYTES, problem.device.target.shared_bytes * 3 // (4 * _UNITS))
-    width = _power_of_two(problem.inner)
-    along = cj.clamp(room * width // (item_bytes * problem.inner), 1, _MOST_ALONG)
-    return _tiling(problem, along - 1 | 1, 1, width, problem.inner)  # an odd step spreads over the banks
+    room = min(_STAGED_BYTES, target.shared_bytes // (2 * _UNITS))
+    width = min(target.plane_dim, _power_of_two(inner))
+    along = cj.clamp(room * width // (item_bytes * inner), 1, _MOST_ALONG)
+    along = along - 1 | 1 if width < target.plane_dim else along  # an odd step spreads over the banks
+    return _tiling(problem, along, cj.div_ceil(inner, width), width, inner)
 
 
 def _striped_tiling(problem: Problem) -> Tiling:
-    if problem.is_on_cpu and problem.inner <= _CPU_NARROW:
-        return _tiling(
-            problem,
-            max(1, _CPU_REGISTERS // (problem.inner * problem.words)),
-            problem.inner,
-            1,
-            problem.inner,
-        )
-    across = math.gcd(problem.lanes, problem.inner)
-    columns = min(problem.inner, _ROW_BYTES // min(x.dtype.size for x in problem.inputs))
-    width = min(problem.device.target.plane_dim, _power_of_two(cj.div_ceil(columns, across)))
-    registers = _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS
+    inner, size = problem.inner, min(x.dtype.size for x in problem.inputs)
+    if problem.is_on_cpu and inner <= _CPU_NARROW:
+        return _tiling(problem, max(1, _CPU_REGISTERS // (inner * problem.words)), inner, 1, inner)
+    lanes = math.gcd(problem.lanes, inner)
+    width = min(
+        problem.device.target.plane_dim, _power_of_two(cj.div_ceil(min(inner, _ROW_BYTES // size), lanes))
+    )
+    across = lanes if problem.is_on_cpu or lanes == problem.lanes else max(lanes, _RAGGED_ACROSS)
+    registers = (
+        _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS if lanes == problem.lanes else _RAGGED_REGISTERS
+    )
     return _tiling(problem, max(1, registers // (across * problem.words)), across, width, None)
 
 
@@ -103,7 +107,7 @@ def _tiling(problem: Problem, along: int, across: int, width: int, inner: int | 
     depth = plane_dim // width
     planes = 1 if problem.outer * problem.length <= depth * along else _UNITS // plane_dim
     radix = max(planes, min(32, planes * plane_dim // _power_of_two(width * across)))
-    lanes = math.gcd(problem.lanes, planes * depth * along * inner if inner else across)
+    lanes = math.gcd(problem.lanes, planes * depth * along * inner if inner else problem.inner)
     return Tiling(along, across, width, depth, planes, radix, inner, lanes, _AHEAD)
 
 

@@ -51,7 +51,7 @@ class Extents:
         rows = problem.outer * problem.length
         return Extents(
             rows,
-            None if tiling.inner else problem.inner // tiling.across,
+            None if tiling.inner else problem.inner // tiling.lanes,
             divisors((problem.outer, problem.length)),
             span,
             divisors(tiles[:1] if tiling.inner else tiles),
