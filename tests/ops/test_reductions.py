@@ -114,7 +114,7 @@ def test_misaligned_columns_are_read_as_aligned_vectors(hopper, monkeypatch):
     rng = random.Random(3)
     monkeypatch.setattr(gpu, "plan", random_plan(rng))
     for seed in range(12 if hopper.name.startswith("sim") else 2):
-        shape = rng.choice((1, 3)), rng.randrange(64, 150), rng.randrange(70, 140)
+        shape = rng.choice((1, 3)), rng.randrange(24, 150), rng.randrange(14, rng.choice((40, 140)))
         x = numbers(shape, (cj.f32, cj.f16, cj.i8)[seed % 3], seed)[..., rng.choice((0, 1, 6)) :]
         check(("sum", "argmax")[seed % 2], x[:, :: rng.choice((1, -1))], 1)
 
@@ -250,6 +250,16 @@ def test_a_function_sees_only_elements_and_its_own_results(device):
         return min(a, b)
 
     assert cj.ops.reduce(least, np.arange(1001, 3, -1, np.int32)) == 4
+
+
+def test_a_function_is_compiled_again_when_what_it_reads_changes():
+    limits = [0]
+
+    def saturating(a, b):
+        return cj.min(a + b, limits[0])
+
+    for limits[0] in 3, 3, 3, 5:
+        assert cj.ops.reduce(saturating, np.ones(9, np.int32)) == limits[0]
 
 
 X = np.ones((2, 3), np.float32)

@@ -21,9 +21,10 @@ _MOST_STREAMED = 256 << 20  # bytes; beyond, sparing the cache costs more than i
 
 
 def run(problem: Problem) -> None:
-    if _is_large(problem) and (factor := Loads.widest(problem, may_shift=True).widening_factor()):
-        for each in problem.deferring(factor):
-            _launch(each)
+    if _is_large(problem) and (factor := Loads.widest(problem, may_shift=False).widening_factor()):
+        first, second = problem.deferring(factor)
+        run(first)
+        _launch(second)
     else:
         _launch(problem)
 
@@ -70,20 +71,20 @@ def plan(problem: Problem) -> tuple[Tiling, int]:
 
 def _turns_in_part(loads: Loads, turns: int, room: int) -> int:
     """Short parts even out the processors' work, but each stores its states. `room` parts fill the device."""
-    if not loads.is_across:
-        most = 1 if loads.nbytes >= WIDEST else _FEW_TURNS
+    if loads.is_across and loads.lanes > 2:
+        # Registers leave room for half as many. Rather than a nearly empty second wave, there are several.
+        in_one_wave = cj.div_ceil(turns, room // 2) if room > 1 else math.inf
+        wanted = in_one_wave if in_one_wave <= _MOST_TURNS else _MOST_TURNS // 2
     else:
-        most = _MOST_TURNS if loads.lanes > 2 else 2
-    wanted = turns // max(room, 1)
-    if loads.is_shifted:  # registers leave room for half as many; a second wave must not be nearly empty
-        wanted = cj.div_ceil(turns, max(room // 2, 1))
-        wanted = wanted if wanted <= most and room > 1 else most // 2
-    return cj.div_ceil(turns, cj.div_ceil(turns, max(1, min(wanted, most))))
+        most = 2 if loads.is_across else 1 if loads.nbytes >= WIDEST else _FEW_TURNS
+        wanted = max(1, min(turns // max(room, 1), most))
+    return cj.div_ceil(turns, cj.div_ceil(turns, int(wanted)))
 
 
 def _width(loads: Loads, columns: int) -> int:
-    """How many of a cube's columns have results. Shifted loads take one more."""
-    return min(columns - loads.is_shifted, loads.vectors(loads.problem.columns))
+    """How many of a cube's columns have results. Shifted loads take one more, unless lines end there."""
+    between = loads.vectors(loads.problem.columns)
+    return between if between <= columns else columns - loads.is_shifted
 
 
 def _cube(loads: Loads, in_flight: int, resident: int) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from cubejit.ops.reductions.problem import Problem
 
 WIDEST = 16  # bytes
 _MOST_RESULTS = 8  # of a load, since each takes registers
-_RAGGED_VECTORS = 8  # from this length on, loose ends cost less than narrow loads
+_RAGGED_VECTORS = 16  # from this length on, loose ends cost less than narrow loads
 _RAGGED_ROWS = 24
 _SHORT_LINE, _LONG_LINE, _MANY_ROWS = 64, 1024, 64
 
@@ -30,29 +30,32 @@ class Loads:
         is_across, reduced = problem.columns > 1, problem.reduced
         inner = (problem.kept if is_across else reduced).inner
         lanes = WIDEST // max(x.dtype.size for x in problem.sources) if inner.step == 1 else 1
-        may_be_ragged = problem.stage.operator.is_commutative
-        if is_across:
-            lanes = min(lanes, _MOST_RESULTS)
-            may_be_ragged &= may_shift and reduced.size == reduced.inner.size >= _RAGGED_ROWS
-            may_be_ragged &= reduced.inner.step >= inner.size and problem.stage.operator.takes_junk
-        if may_be_ragged and inner.size >= _RAGGED_VECTORS * lanes * (1 if is_across else 2):
-            return Loads(problem, lanes)
-        return Loads(problem, math.gcd(lanes, Loads(problem, lanes)._aligned_lanes))
+        lanes, operator = min(lanes, _MOST_RESULTS) if is_across else lanes, problem.stage.operator
+        aligned = math.gcd(lanes, Loads(problem, lanes)._aligned_lanes)
+        if not is_across:
+            may_be_ragged = inner.size >= _RAGGED_VECTORS * lanes
+        else:
+            # Rows two vectors apart keep the loads of all but the first and the last within the array.
+            lanes = min(lanes, 1 << max(inner.size.bit_length() - 2, 0))
+            is_tall = reduced.size == reduced.inner.size >= _RAGGED_ROWS and reduced.inner.step >= inner.size
+            is_better = lanes > 2 and (lanes > 2 * aligned or inner.size >= _SHORT_LINE)
+            may_be_ragged = may_shift and operator.takes_junk and is_tall and is_better
+        return Loads(problem, max(lanes, aligned) if may_be_ragged and operator.is_commutative else aligned)
 
     def widening_factor(self) -> int | None:
         """A factor of the innermost reduced axis that, if kept for now, makes short lines into long ones."""
         problem, (size, step, _) = self.problem, self.problem.reduced.inner
         line, stage = problem.kept.inner, problem.stage
-        if 2 * self.nbytes >= WIDEST or not (stage.operator.is_commutative and stage.is_ascending):
+        if not (stage.operator.is_commutative and stage.is_ascending):
             return None
-        if self.is_across and line.step == 1 and line.size == step < _SHORT_LINE:
+        if self.is_across and line.step == 1 and line.size == step < _SHORT_LINE and 2 * self.nbytes < WIDEST:
             ideal = min(_LONG_LINE / step, size / _MANY_ROWS)
             factors = range(cj.div_ceil(_SHORT_LINE, step), min(size // _RAGGED_ROWS, 1 << 14) + 1)
             return min(
                 (n for n in factors if size % n == 0), key=lambda n: abs(math.log(n / ideal)), default=None
             )
-        is_dense = step == 1 and line.step == size and size * line.size >= 4 * _SHORT_LINE
-        return size if is_dense and problem.reduced.size >= size * _MANY_ROWS else None
+        is_short = step == 1 and line.step == size < _RAGGED_VECTORS * WIDEST // problem.sources[0].dtype.size
+        return size if is_short and problem.reduced.size >= size * _MANY_ROWS else None
 
     @property
     def is_across(self) -> bool:

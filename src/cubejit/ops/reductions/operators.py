@@ -160,7 +160,9 @@ class Truth(Operator):
         return state[0] == 0 if self.is_all else state[0] != 0
 
 
-@dataclass(frozen=True)
+@cj.struct(
+    frozen=True
+)  # a launch looks inside a struct for what the function reads, and not inside the others
 class Custom(Operator):
     """A user's function. It needs no identity, since a state also says whether it holds anything."""
 
@@ -174,14 +176,12 @@ class Custom(Operator):
     def lift(self, element: Any, number: Any) -> State:
         return cj.cast(element, self.types[0]), cj.bool_(True)
 
-    @cj.func
     def combine(self, a: State, b: State) -> State:
         value = cj.select(a[1], a[0], b[0])
         if a[1] & b[1]:
             value = self._held(self.function(a[0], b[0]))
         return value, a[1] | b[1]
 
-    @cj.func
     def _held(self, value: Any) -> Any:
         dtype = self.types[0]
         if isinstance(value, float | np.floating) and not dtype.is_float:

@@ -49,6 +49,11 @@ class Candidates:
     packing: cj.Const[Packing]
     most: int
 
+    @property
+    def likely(self) -> int:
+        """On the host: how many a row will probably not exceed."""
+        return self.most
+
     def row(self, number: Any) -> tuple[Any, ...]:
         return unravel(number, self.x.shape[:-1])
 

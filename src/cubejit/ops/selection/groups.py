@@ -60,6 +60,8 @@ def group_bits(x: cj.Array, k: int, capacity: int) -> int:
     if length <= capacity:  # then one launch does without them
         is_large = x.size >= _WORTH_TWO_LAUNCHES * x.device.target.processors
         size *= is_large and (size >= 2 * _SMALLEST_GROUP or k >= _COSTLY_K)
+    elif x.size <= capacity * x.device.target.processors and 2 * length * k > capacity**2:
+        size = 0  # all cubes sort at once, and two sorts of several levels take longer than one
     if (fitting := capacity // (k + 1)) >= 2 * _SMALLEST_GROUP:
         size = min(size, fitting)
     return size.bit_length() - 1 if size >= _SMALLEST_GROUP else 0

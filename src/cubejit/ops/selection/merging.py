@@ -26,8 +26,9 @@ def sort_best(candidates: Candidates, results: Results) -> None:
     rows, most = results.indices.size // k, capacity(device.target, packing)
     is_busy = rows * candidates.most >= device.target.processors * most
     share = _SHARE << (is_busy and k >= _LONG_RUN)
-    team = min(1 << (cj.div_ceil(candidates.most, share) - 1).bit_length(), most // share)
     usual = min(_UNITS, most // share)
+    covered = min(candidates.most, max(candidates.likely, usual * share), most)
+    team = 1 << (cj.div_ceil(covered, share) - 1).bit_length()
     units = max(team, device.target.plane_dim if rows * team <= usual else usual)
 
     # At each level, every row has so many runs of this length. The last level's are the results.

@@ -21,6 +21,10 @@ class _Sieved(Candidates):
     counts: Any
     k: int
 
+    @property
+    def likely(self) -> int:
+        return min(self.most, self.passed.shape[-1] * 9 // 16)
+
     def count(self, row: tuple[Any, ...]) -> Any:
         found = cj.index(self.counts[row])
         return cj.select((found >= self.k) & (found <= self.passed.shape[-1]), found, self.most)
@@ -42,7 +46,7 @@ def narrowed(whole: Candidates, k: int, most_samples: int, best_of: BestOf) -> C
     sample, expected = x[..., ::step], k / step
     rank = min(math.ceil(expected + _DEVIATIONS * math.sqrt(expected)), sample.shape[-1])
     thresholds = best_of(sample, rank)[..., -1]
-    passed = x.device.empty((*batch, min(2 * rank * step, whole.most)), cj.i32)
+    passed = x.device.empty((*batch, 2 * min(rank * step, whole.most // 2)), cj.i32)
     sieved = _Sieved(x, whole.packing, whole.most, passed, x.device.zeros(batch, cj.i32), k)
     grid = cj.div_ceil(whole.most, _UNITS * _SHARE), math.prod(batch)
     _sieve[grid, _UNITS](whole, thresholds, step, passed, sieved.counts)
