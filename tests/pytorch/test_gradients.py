@@ -105,7 +105,9 @@ def test_channels_stay_last(place):
         x.detach().to(memory_format=torch.channels_last).requires_grad_()
         for x in leaves((2, 4, 7, 6), (6, 4, 3, 2))
     ]
-    gradients = torch.autograd.grad(ops.conv(*inputs).sum(), inputs)
+    gradients = assert_same_gradients(  # in place, which autograd would forbid on a view
+        lambda *x: ops.conv(*x).relu_(), lambda *x: functional.conv2d(*x).relu_(), inputs
+    )
     assert [x.stride() for x in gradients] == [x.stride() for x in inputs]
 
 
@@ -148,6 +150,29 @@ def test_softmax_and_the_norms(place, ours, theirs, shapes):
     if len(inputs) > 1:
         assert_same_gradients(ours, theirs, [inputs[0].detach(), *inputs[1:]])
         assert_same_gradients(ours, theirs, [inputs[0], *(x.detach() for x in inputs[1:])])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ops.matmul(x, x.T),
+        lambda x: ops.conv(x, x[None]),
+        lambda x: ops.conv_transpose(x, x[:, None]),
+        lambda x: ops.mean(x, 0, keepdims=True),
+        lambda x: ops.softmax(x),
+        lambda x: ops.layer_norm(x),
+    ],
+)
+def test_gradients_that_have_no_plain_memory(call):
+    (x,) = leaves((4, 6))
+    result = call(x)
+    weights = torch.randn_like(result)
+    for odd, plain in [
+        (weights.to_sparse(), weights),
+        (torch._neg_view(weights), -weights),
+        (torch._efficientzerotensor(weights.shape, dtype=x.dtype), 0 * weights),
+    ]:
+        torch.testing.assert_close(*(torch.autograd.grad(result, x, g, True) for g in (odd, plain)))
 
 
 @pytest.mark.parametrize("wanted", range(3))
@@ -224,14 +249,15 @@ def test_forward_mode_refuses(requires_grad):
         ops.matmul(forward_ad.make_dual(x, torch.ones(3, 3)), x)
 
 
-def test_autocast_changes_no_type(place):
-    a, b = leaves((5, 3), (3, 4), dtype=torch.float32)
-    with torch.autocast(place, torch.bfloat16):
-        result = ops.matmul(a, b)
-        (gradient,) = torch.autograd.grad(result.sum(), a)
-        with pytest.raises(TypeError, match="same type"):
-            ops.matmul(a @ b, b.T)
-    torch.testing.assert_close((result, gradient), (a @ b, b.sum(1).expand(5, 3)))
+@pytest.mark.parametrize("transform", [torch.func.grad, torch.func.vmap, torch.func.functionalize])
+def test_transforms_refuse(transform):
+    with pytest.raises(cj.LaunchError, match=r"a transform of torch\.func"):
+        transform(ops.sum)(torch.ones(3, 3))
+
+
+def test_a_wrong_call_is_told_as_one():
+    with pytest.raises(TypeError, match=r"softmax\(\): got an unexpected keyword argument 'dim'"):
+        ops.softmax(*leaves((3, 3)), dim=1)
 
 
 def test_pytorch_is_imported_only_by_its_users():

@@ -138,7 +138,16 @@ def test_a_graph_on_tensors(place):
     graph.replay()
     assert (result.unique().tolist(), result._version, x._version) == ([8], version + 2, 1)
     x.untyped_storage().resize_(0)
-    with pytest.raises(cj.LaunchError, match="resized or freed"):
+    with pytest.raises(cj.LaunchError, match="resized, freed"):
+        graph.replay()
+
+
+def test_a_graph_does_not_read_memory_that_a_tensor_has_left():
+    weight = torch.ones(N)
+    with cj.Graph() as graph:
+        doubled(weight)
+    weight.data = weight.data + 1
+    with pytest.raises(cj.LaunchError, match="given other memory"):
         graph.replay()
 
 

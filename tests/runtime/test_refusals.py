@@ -46,7 +46,7 @@ def warm():
         (torch.ones(4, dtype=torch.complex64).conj().imag, "negated"),
         (torch.ones(4, dtype=torch.complex64), "complex64"),
         (torch.ones(4, device="meta"), ""),
-        (torch.ones(4).to_sparse(), "lend"),
+        (torch.ones(4).to_sparse(), "to_dense"),
         ({1: 2}, "dict"),
         (1j, "complex"),
         (cj.static(ones(), 1), "1 axes"),

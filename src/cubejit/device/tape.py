@@ -83,6 +83,7 @@ class Tape:
         self._committed = False
         self._known: dict[tuple[int, ...], int] = {}
         self._blocks: list[array.array[int]] = []
+        self._answers: dict[Callable[[], Any], Any] = {}
 
     def add(self, code: Code, number: int = 0, *operands: int) -> int:
         """Appends a step and gives the register of its result."""
@@ -139,6 +140,12 @@ class Tape:
         return self._call(
             function(*(a.value if isinstance(a, Ref | Word) else a for a in args)), function, args
         )
+
+    def ask(self, question: Callable[[], Any]) -> Any:
+        """The pinned result of a function that answers alike throughout a launch, and so is called once."""
+        if question not in self._answers:
+            self._answers[question] = self.call(question).pin()
+        return self._answers[question]
 
     def perform(self, function: Callable[..., None], *args: Int) -> None:
         """Commits, and calls a Python function that launches. A dry tape only records that."""

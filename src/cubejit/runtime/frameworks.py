@@ -105,7 +105,8 @@ def _torch_refusal() -> Any:
 
 @functools.cache
 def transposer(*axes: int) -> Callable[[Any], Any]:
-    return lambda x: x.permute(axes) if hasattr(x, "permute") else x.transpose(axes)
+    # Autograd forbids changing a view in place, if it was made inside a custom function or under no_grad.
+    return lambda x: x.permute(axes).detach() if hasattr(x, "permute") else x.transpose(axes)
 
 
 def convert(array: Array, kind: type[Operand], model: Any) -> Any:

@@ -17,7 +17,7 @@ from cubejit.runtime import frameworks, stopwatch
 from cubejit.runtime.arguments import Arguments
 from cubejit.runtime.grids import Grid
 from cubejit.runtime.interpreter import MISSED
-from cubejit.runtime.operands import Operand, OwnArray, TorchTensor
+from cubejit.runtime.operands import Operand, OwnArray, TorchTensor, is_traced_by_fx
 from cubejit.runtime.replay import Replays
 from cubejit.runtime.variants import Variant, holding, watcher
 
@@ -79,7 +79,7 @@ class Recording:
         self._steps: list[Callable[[int], None]] = []  # each takes the stream
         self._kept: list[object] = []
         self._memories: set[Memory] = set()
-        self._tensors: dict[int, tuple[Any, int]] = {}  # PyTorch's, by id: an alias, and its address
+        self._tensors: dict[int, tuple[Any, int]] = {}  # PyTorch's, by id: each with its address
         self._written: dict[int, Any] = {}
 
     def sees(self, tape: Tape, variant: Variant, grid: Grid, arguments: Arguments) -> bool:
@@ -104,9 +104,9 @@ class Recording:
         if isinstance(operand, OwnArray):
             self._memories.add(array.memory)
         elif isinstance(operand, TorchTensor):
-            alias, _ = self._tensors.setdefault(id(array), (operand.keeper(), array.data_ptr()))
+            self._tensors.setdefault(id(array), (array, array.data_ptr()))
             if written:
-                self._written[id(array)] = alias
+                self._written[id(array)] = array
 
     def clears(self, device: Device, memory: Memory, address: int, nbytes: int) -> None:
         self._claim(device)
@@ -127,7 +127,11 @@ class Recording:
             memory.use_on(stream)
         for tensor, address in self._tensors.values():
             if tensor.data_ptr() != address:
-                raise LaunchError("a tensor of this graph was resized or freed; record the graph again")
+                raise LaunchError(
+                    "a tensor of this graph was resized, freed or given other memory; record the graph again"
+                )
+        if self._tensors and (sys.modules["torch"]._C._is_tracing() or is_traced_by_fx()):
+            raise LaunchError("PyTorch is tracing, and cannot record the replay of a cj.Graph")
         if self._written:
             sys.modules["torch"].autograd.graph.increment_version(self._written.values())
 

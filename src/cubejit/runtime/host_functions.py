@@ -23,7 +23,7 @@ from cubejit.runtime.constants import Constants
 from cubejit.runtime.grids import Grid
 from cubejit.runtime.interpreter import MISSED
 from cubejit.runtime.kernels import hidden_from_torch
-from cubejit.runtime.operands import Operand, OwnArray, find_operand
+from cubejit.runtime.operands import Operand, OwnArray, TorchTensor, find_operand
 from cubejit.runtime.parameters import WIDE_ACCESS
 from cubejit.runtime.replay import Replays
 from cubejit.runtime.trees import Call, together
@@ -117,6 +117,8 @@ class _Recorded:
         tree = Call(self._function, tape.input(0, args), tape.input(1, kwargs), forwards=self._forwards)
         for _, ref in tree.others:
             self._constants.pin(ref)
+        if self.is_library and any(isinstance(operand, TorchTensor) for operand in tree.operands):
+            tape.ask(modules["torch"]._C._is_any_autocast_enabled)  # then the call is diverted
         operands, written = self._operands(tree)
         device = dispatch.choose_device(tape, operands)
         # Recording takes several times as long as running, so a layout that never returns is spared it.

@@ -23,6 +23,8 @@ from cubejit.lang.asynchronous.maps import TensorMap
 from cubejit.runtime import catalog
 
 _LARGEST_STORAGE = 1 << 40  # bytes
+_USE_AN_OP = "make an operator of the function that launches, with cj.torch.op"
+NO_TRANSFORMS = "which cubejit does not support; use backward() or torch.autograd.grad, and a batch axis"
 
 
 class Operand(ABC):
@@ -232,6 +234,12 @@ def _dlpack_capsule(array: Any, device: Device | None) -> Any:
 class TorchTensor(DLPackArray):
     def read(self) -> None:
         torch, kind = sys.modules["torch"], type(self.ref.value)
+        if issubclass(kind, torch._subclasses.FakeTensor):
+            raise self.refusal(f"is a FakeTensor, as when PyTorch traces or exports; {_USE_AN_OP}")
+        if torch._C._functorch.is_functorch_wrapped_tensor(self.ref.value):
+            raise self.refusal(f"belongs to a transform of torch.func, {NO_TRANSFORMS}")
+        if self.ref.value.layout is not torch.strided:
+            raise self.refusal(f"has the layout {self.ref.value.layout}; pass x.to_dense()")
         if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             raise self.refusal(f"is a {kind.__name__}, which has no plain memory; pass the tensor inside it")
         tensor = self._describe(torch)
@@ -246,17 +254,23 @@ class TorchTensor(DLPackArray):
             offset = self.tape.call(torch.Tensor.storage_offset, self.ref).integer()
             if self.address == offset * self.dtype.size:
                 raise self.refusal("has no memory")
-        if self.ref.attr("requires_grad").pin() and self.tape.call(torch.is_grad_enabled).pin():
+        if self.ref.attr("requires_grad").pin() and self.tape.ask(torch.is_grad_enabled):
             raise self.refusal(
-                "requires gradients, and a kernel records none; pass x.detach(), or use torch.no_grad()"
+                "requires gradients, and a kernel records none; pass x.detach(), use torch.no_grad(), "
+                "or give it one with cj.torch.op"
             )
         forward = torch.autograd.forward_ad
         if self.tape.constant(forward).attr("_current_level").pin() >= 0:
             self.tape.replayable = False
             if forward.unpack_dual(self.ref.value).tangent is not None:
                 raise self.refusal("has a forward-mode tangent, which a kernel would drop; pass x.detach()")
-        if self.tape.call(torch._C._is_tracing).pin():
-            raise self.refusal("is being traced by torch.jit.trace, which cannot record a kernel")
+        if self.tape.ask(torch._C._is_tracing):
+            raise self.refusal(
+                f"is being traced by torch.jit.trace, which cannot record a kernel; {_USE_AN_OP}"
+            )
+        modes = self.tape.constant(torch.utils._python_dispatch)
+        if modes.attr("_is_in_torch_dispatch_mode").pin() and self.tape.ask(is_traced_by_fx):
+            raise self.refusal(f"is being traced by make_fx, which cannot record a kernel; {_USE_AN_OP}")
         if self.tape.call(torch.Tensor.is_neg, self.ref).pin():
             raise self.refusal("is negated lazily, so its memory has the other sign; pass x.resolve_neg()")
 
@@ -282,6 +296,12 @@ class TorchTensor(DLPackArray):
 
     def after_launch(self, stream: Int) -> None:
         pass
+
+
+def is_traced_by_fx() -> bool:
+    """Whether `make_fx` is recording PyTorch's operations, of which a launch is none."""
+    tracing = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(tracing and tracing.get_proxy_mode())
 
 
 class CuPyArray(Operand):

@@ -73,7 +73,8 @@ def _operator(name: str, fn: Callable[..., Any], signature: inspect.Signature, w
     def run(*args: Any, **kwargs: Any) -> Any:
         if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would drop the tangents
             raise LaunchError(f"{name} has no forward-mode gradient")
-        return fn(*args, **kwargs)
+        with torch._C._DisableAutocast():  # as in a compiled graph, so that `fake` holds for both
+            return fn(*args, **kwargs)
 
     vars(run)["__signature__"] = signature
     return torch.library.custom_op(name, run, mutates_args=written)

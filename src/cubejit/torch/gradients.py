@@ -4,27 +4,37 @@ Those calls are made in the open: if PyTorch records them, for a second derivati
 gradient or refuse.
 """
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import torch
 from torch.autograd import Function
 
 from cubejit import ops
 from cubejit.errors import LaunchError
+from cubejit.runtime.operands import NO_TRANSFORMS
 from cubejit.torch.shapes import per_axis, reduced_axes
 from cubejit.torch.trees import leaves_of
 
 _WITH_INTEGER_RESULTS = ("argmin", "argmax", "any", "all")
+_WITHOUT_GRADIENTS = ("out", "epilogue", "scale_a", "scale_b")  # options, unless they are None
 
 
 def recorded(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Makes a call of which an argument requires gradients."""
     name = function.__name__
+    if torch._C._are_functorch_transforms_active():
+        raise LaunchError(f"ops.{name} is called inside a transform of torch.func, {NO_TRANSFORMS}")
+    names = _names(function, len(args), *kwargs)
     if rule := _RULES.get(name):
-        return rule(function, *args, **kwargs)
+        arguments = dict(zip(names, (*args, *kwargs.values()), strict=True))
+        for option in _WITHOUT_GRADIENTS:
+            if arguments.pop(option, None) is not None:
+                _refuse(f"ops.{name} with {option}=")
+        return rule(function, **arguments)
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
     arguments.pop("like", None)  # it gives only a shape and a type
     is_read = any(isinstance(x, torch.Tensor) and x.requires_grad for x in leaves_of(arguments))
@@ -35,6 +45,17 @@ def recorded(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         return function(*args, **kwargs)
 
 
+@functools.cache
+def _names(function: Callable[..., Any], count: int, *keywords: str) -> tuple[str, ...]:
+    """The parameters that a call gives, with `count` of them by position."""
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*range(count), **dict.fromkeys(keywords))
+    except TypeError as error:
+        raise TypeError(f"{function.__name__}(): {error}") from None
+    return *[*signature.parameters][:count], *keywords
+
+
 def _refuse(subject: str, more: str = "") -> NoReturn:
     raise LaunchError(
         f"an argument requires gradients, but {subject} has none{more}; "
@@ -42,10 +63,20 @@ def _refuse(subject: str, more: str = "") -> NoReturn:
     )
 
 
-def _refuse_options(function: Callable[..., Any], options: dict[str, Any]) -> None:
-    for name, value in options.items():
-        if value is not None:
-            _refuse(f"ops.{function.__name__} with {name}=")
+class _Gradient(Function):
+    """`record` is `apply` without its costly Python, which serves only the transforms of `torch.func`."""
+
+    record: ClassVar[Callable[..., Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.record = super(Function, cls).apply
+
+
+def _readable(gradient: Any) -> Any:
+    """PyTorch's own gradients may be sparse, negated lazily, or zeros that have no memory."""
+    if gradient.layout is not torch.strided:
+        return gradient.to_dense()
+    return gradient.clone() if gradient._is_zerotensor() or gradient.is_neg() else gradient
 
 
 def _summed_to(gradient: Any, shape: Sequence[int], dtype: torch.dtype) -> Any:
@@ -57,61 +88,50 @@ def _summed_to(gradient: Any, shape: Sequence[int], dtype: torch.dtype) -> Any:
     ).reshape(shape)
 
 
-def _matmul(
-    function: Any,
-    a: Any,
-    b: Any,
-    *,
-    bias: Any = None,
-    out_dtype: Any = None,
-    tf32: bool = False,
-    **others: Any,
-) -> Any:
-    _refuse_options(function, others)
+def _matmul(function: Any, a: Any, b: Any, **options: Any) -> Any:
     for x in a, b:
         if not isinstance(x, torch.Tensor):
             _refuse(f"ops.matmul of a {type(x).__name__}")
         if x.itemsize == 1 and x.is_floating_point():
             _refuse("ops.matmul of 8-bit floats")
-    return _Matmul.apply(a, b, bias, out_dtype, tf32)
+    return _Matmul.record(a, b, options.get("bias"), options)
 
 
-class _Matmul(Function):
+class _Matmul(_Gradient):
     @staticmethod
-    def forward(ctx: Any, a: Any, b: Any, bias: Any, out_dtype: Any, tf32: bool) -> Any:
-        of_a, of_b, of_bias, *_ = ctx.needs_input_grad
+    def forward(ctx: Any, a: Any, b: Any, bias: Any, options: dict[str, Any]) -> Any:
+        of_a, of_b, of_bias, _ = ctx.needs_input_grad
         ctx.save_for_backward(a if of_b else None, b if of_a else None)
-        ctx.known = a.shape, b.shape, _by_columns(a), _by_columns(b), a.dtype, tf32
+        ctx.known = a.shape, b.shape, a.stride(), b.stride(), a.dtype, options.get("tf32")
         ctx.bias = of_bias and (bias.shape, bias.dtype)
-        return ops.matmul(a, b, bias=bias, out_dtype=out_dtype, tf32=tf32)
+        return ops.matmul(a, b, **options)
 
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
-        (a, b), (a_shape, b_shape, a_turned, b_turned, dtype, tf32) = ctx.saved_tensors, ctx.known
+        (a, b), (a_shape, b_shape, a_strides, b_strides, dtype, tf32) = ctx.saved_tensors, ctx.known
         da = db = None
+        gradient = _readable(gradient)
         g = gradient if gradient.dtype is dtype else gradient.to(dtype)
         g = g if len(b_shape) > 1 else g[..., None]
         g = g if len(a_shape) > 1 else g[..., None, :]
         if b is not None:
-            da = _product(g, b.mT if b.ndim > 1 else b[None], a_shape, a_turned, tf32)
+            da = _product(g, b.mT if b.ndim > 1 else b[None], a_shape, a_strides, tf32)
         if a is not None:
-            db = _product(a.mT if a.ndim > 1 else a[:, None], g, b_shape, b_turned, tf32)
-        return da, db, _summed_to(gradient, *ctx.bias) if ctx.bias else None, None, None
+            db = _product(a.mT if a.ndim > 1 else a[:, None], g, b_shape, b_strides, tf32)
+        return da, db, _summed_to(gradient, *ctx.bias) if ctx.bias else None, None
 
 
-def _by_columns(x: Any) -> bool:
-    return x.ndim > 1 and bool(x.stride(-2) < x.stride(-1))
-
-
-def _product(x: Any, y: Any, shape: Sequence[int], by_columns: bool, tf32: bool) -> Any:
-    """`x @ y`, summed down to `shape`. The batch axes that go are summed as part of the inner one."""
+def _product(x: Any, y: Any, shape: Sequence[int], strides: Sequence[int], tf32: bool) -> Any:
+    """`x @ y` as the gradient of an array of this layout. Batch axes that go join the inner one."""
     if x.ndim > 2 or y.ndim > 2:
         batch = torch.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         wanted = (1,) * (len(batch) - len(shape[:-2])) + tuple(shape[:-2])
         if gone := [k for k, n in enumerate(wanted) if n == 1 and batch[k] != 1]:
             x, y = (_folded(z.expand(*batch, -1, -1), gone) for z in (x.mT, y))
             x = x.mT
-    product = ops.matmul(y.mT, x.mT, tf32=tf32).mT if by_columns else ops.matmul(x, y, tf32=tf32)
+    multiply: Any = functools.partial(ops.matmul, tf32=True) if tf32 else ops.matmul  # a keyword costs time
+    by_columns = len(shape) > 1 and strides[-2] < strides[-1]
+    product = multiply(y.mT, x.mT).mT if by_columns else multiply(x, y)
     return product if product.shape == shape else product.reshape(shape)
 
 
@@ -130,13 +150,11 @@ def _conv(
     padding: Any = 0,
     dilation: Any = 1,
     groups: int = 1,
-    **others: Any,
 ) -> Any:
-    _refuse_options(function, others)
-    return _Conv.apply(input, weight, bias, (stride, padding, dilation, groups))
+    return _Conv.record(input, weight, bias, (stride, padding, dilation, groups))
 
 
-class _Conv(Function):
+class _Conv(_Gradient):
     @staticmethod
     def forward(ctx: Any, x: Any, weight: Any, bias: Any, options: Any) -> Any:
         ctx.save_for_backward(x, weight, bias)
@@ -146,7 +164,7 @@ class _Conv(Function):
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
         (x, weight, bias), (of_x, of_weight, of_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
-        dx = dw = None
+        g, dx, dw = _readable(g), None, None
         if of_x:
             dx = ops.conv_grad_input(x.shape, weight, g, *ctx.options, out=torch.empty_like(x))
         if of_weight:
@@ -168,13 +186,11 @@ def _conv_transpose(
     output_padding: Any = 0,
     groups: int = 1,
     dilation: Any = 1,
-    **others: Any,
 ) -> Any:
-    _refuse_options(function, others)
-    return _ConvTranspose.apply(input, weight, bias, (stride, padding, output_padding, groups, dilation))
+    return _ConvTranspose.record(input, weight, bias, (stride, padding, output_padding, groups, dilation))
 
 
-class _ConvTranspose(Function):
+class _ConvTranspose(_Gradient):
     @staticmethod
     def forward(ctx: Any, x: Any, weight: Any, bias: Any, options: Any) -> Any:
         ctx.save_for_backward(x, weight, bias)
@@ -189,7 +205,7 @@ class _ConvTranspose(Function):
         # An output_padding of a stride or more makes room for pixels that `x` does not have.
         more = [n // step for n, step in zip(per_axis(extra, rank), per_axis(stride, rank), strict=True)]
         whole = torch.nn.functional.pad(x, [n for m in more[::-1] for n in (0, m)]) if any(more) else x
-        dx = dw = None
+        g, dx, dw = _readable(g), None, None
         if of_x:
             dx = ops.conv(g, weight, None, *options, out=torch.empty_like(whole))
             dx = dx[..., *map(slice, x.shape[-rank:])]
@@ -198,14 +214,11 @@ class _ConvTranspose(Function):
         return dx, dw, _by_channel(bias, weight, g) if of_bias else None, None
 
 
-def _reduction(
-    function: Any, x: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-) -> Any:
-    _refuse_options(function, {"out": out})
-    return _Sum.apply(x, function, axis, dtype, keepdims)
+def _reduction(function: Any, x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+    return _Sum.record(x, function, axis, dtype, keepdims)
 
 
-class _Sum(Function):
+class _Sum(_Gradient):
     """`sum` or `mean`."""
 
     @staticmethod
@@ -216,17 +229,16 @@ class _Sum(Function):
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
         shape, axis, is_mean = ctx.known
-        axes = reduced_axes(axis, len(shape))
+        g, axes = _readable(g), reduced_axes(axis, len(shape))
         g = g / math.prod(shape[k] for k in axes) if is_mean else g
         return g.reshape([1 if k in axes else n for k, n in enumerate(shape)]).expand(shape), *[None] * 4
 
 
-def _softmax(function: Any, x: Any, axis: Any = -1, **others: Any) -> Any:
-    _refuse_options(function, others)
-    return _Softmax.apply(x, axis)
+def _softmax(function: Any, x: Any, axis: Any = -1) -> Any:
+    return _Softmax.record(x, axis)
 
 
-class _Softmax(Function):
+class _Softmax(_Gradient):
     @staticmethod
     def forward(ctx: Any, x: Any, axis: Any) -> Any:
         ctx.axis, result = axis, ops.softmax(x, axis)
@@ -235,22 +247,18 @@ class _Softmax(Function):
 
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
-        return ops.softmax_grad(g, ctx.saved_tensors[0], ctx.axis), None
+        return ops.softmax_grad(_readable(g), ctx.saved_tensors[0], ctx.axis), None
 
 
-def _layer_norm(
-    function: Any, x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, **others: Any
-) -> Any:
-    _refuse_options(function, others)
-    return _Norm.apply(function, ops.layer_norm_grad, eps, x, weight, bias)
+def _layer_norm(function: Any, x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    return _Norm.record(function, ops.layer_norm_grad, eps, x, weight, bias)
 
 
-def _rms_norm(function: Any, x: Any, weight: Any = None, eps: float | None = None, **others: Any) -> Any:
-    _refuse_options(function, others)
-    return _Norm.apply(function, ops.rms_norm_grad, eps, x, weight)
+def _rms_norm(function: Any, x: Any, weight: Any = None, eps: float | None = None) -> Any:
+    return _Norm.record(function, ops.rms_norm_grad, eps, x, weight)
 
 
-class _Norm(Function):
+class _Norm(_Gradient):
     @staticmethod
     def forward(ctx: Any, function: Any, gradient: Any, eps: Any, *arrays: Any) -> Any:
         ctx.save_for_backward(*arrays)
@@ -259,11 +267,11 @@ class _Norm(Function):
 
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
-        of_parameters = any(ctx.needs_input_grad[4:])
-        return None, None, None, *ctx.gradient(g, *ctx.saved_tensors, ctx.eps, parameters=of_parameters)
+        options = {} if any(ctx.needs_input_grad[4:]) else {"parameters": False}
+        return None, None, None, *ctx.gradient(_readable(g), *ctx.saved_tensors, ctx.eps, **options)
 
 
-# Each takes its function, then that function's arguments.
+# Each takes its function, then that function's arguments by name.
 _RULES: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "conv": _conv,

@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,6 +12,7 @@ import torch
 
 from cubejit.device.array import Array
 from cubejit.errors import LaunchError
+from cubejit.ir import DType
 from cubejit.torch import shapes
 from cubejit.torch.rehearsal import hollow, rehearsed
 from cubejit.torch.trees import Form, flattened, leaves_of, rebuilt
@@ -33,10 +35,11 @@ class _Call:
 
 
 _calls: dict[str, _Call] = {}  # by a description, which is all that PyTorch's caches know of them
+_PROCESS = uuid.uuid4().hex
 
 
 def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Puts a call on fake tensors into the graph."""
+    """Puts a call into the graph that is being traced."""
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     leaves: list[Any] = []
@@ -52,7 +55,7 @@ def call(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, An
 
     places = [*map(_place, leaves, _are_written(bound))]
     results = [(getattr(torch, x.dtype.host_name), x.ndim) for x in arrays]
-    key = f"{function.__module__}.{function.__name__} {form} {places} -> {results}"
+    key = f"{function.__module__}.{function.__name__} {form} {[*map(_described, places)]} -> {results}"
     _calls[key] = _Call(function, form, places, results)
     layouts = [n for x, shape in zip(arrays, sizes, strict=True) for n in (*shape, *_dense_strides(x, shape))]
     ints = [leaf for leaf in leaves if isinstance(leaf, torch.SymInt)]
@@ -85,6 +88,20 @@ def _place(leaf: Any, is_written: bool) -> Any:
     return _Place.INT if isinstance(leaf, torch.SymInt) else leaf
 
 
+def _described(leaf: Any) -> str:
+    """Objects that differ may look alike. `_calls` keeps each alive, so its address is its own."""
+    is_plain = isinstance(leaf, _Place | int | float | str | DType | torch.dtype | None)
+    return repr(leaf) if is_plain else f"<{id(leaf)} in {_PROCESS}>"
+
+
+def _known(key: str) -> _Call:
+    if key not in _calls:
+        raise LaunchError(
+            f"this graph calls {key.split(maxsplit=1)[0]}, and was traced in another process; trace it here"
+        )
+    return _calls[key]
+
+
 def _dense_strides(model: Array, shape: Sequence[Any]) -> list[Any]:
     strides, step = [1] * model.ndim, 1
     for axis in sorted(range(model.ndim), key=lambda axis: (model.strides[axis], -axis)):
@@ -98,20 +115,30 @@ def _layouts(known: _Call, numbers: Sequence[Any]) -> Iterator[tuple[torch.dtype
         numbers = numbers[2 * rank :]
 
 
-torch.library.define(
-    "cubejit::call", "(str key, Tensor[] tensors, SymInt[] ints, SymInt[] layouts) -> Tensor[]"
-)
+_library = torch.library.Library("cubejit", "FRAGMENT")
+_library.define("call(str key, Tensor[] tensors, SymInt[] ints, SymInt[] layouts) -> Tensor[]")
 
 
 @torch.library.register_fake("cubejit::call")
 def _fake(key: str, tensors: list[Any], ints: list[Any], layouts: list[Any]) -> list[Any]:
     like = tensors[0].new_empty_strided
-    return [like(shape, strides, dtype=dtype) for dtype, shape, strides in _layouts(_calls[key], layouts)]
+    return [like(shape, strides, dtype=dtype) for dtype, shape, strides in _layouts(_known(key), layouts)]
 
 
-@torch.library.impl("cubejit::call", "default")
+@torch.library.impl(_library, "call", "Autograd")
+def _differentiated(key: str, tensors: list[Any], ints: list[Any], layouts: list[Any]) -> Any:
+    """An exported graph holds only the forward pass. The function then records its gradient, or refuses."""
+    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+        return _run(key, tensors, ints, layouts)
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise LaunchError("cubejit's library has no forward-mode gradients")
+    with torch._C._AutoDispatchBelowAutograd():
+        return torch.ops.cubejit.call.default(key, tensors, ints, layouts)
+
+
+@torch.library.impl(_library, "call", "CompositeExplicitAutograd")
 def _run(key: str, tensors: list[Any], ints: list[int], layouts: list[int]) -> list[Any]:
-    known, more_tensors, more_ints = _calls[key], iter(tensors), iter(ints)
+    known, more_tensors, more_ints = _known(key), iter(tensors), iter(ints)
 
     def supplied(leaf: Any) -> Any:
         if not isinstance(leaf, _Place):
@@ -120,12 +147,13 @@ def _run(key: str, tensors: list[Any], ints: list[int], layouts: list[int]) -> l
         return torch.empty_like(given) if leaf is _Place.OUT else given
 
     args, kwargs = rebuilt(known.form, map(supplied, known.leaves))
-    made = [x for x in leaves_of(known.function(*args, **kwargs)) if isinstance(x, torch.Tensor)]
+    with torch._C._DisableAutocast():  # the graph has its casts
+        made = [x for x in leaves_of(known.function(*args, **kwargs)) if isinstance(x, torch.Tensor)]
     for place, (dtype, shape, strides) in enumerate(_layouts(known, layouts)):
         if made[place].dtype is not dtype or list(made[place].shape) != shape:
             raise LaunchError(
                 f"ops.{known.function.__name__} gives {made[place].dtype} of {list(made[place].shape)}, but "
-                f"gave {dtype} of {shape} when the graph was compiled; call torch.compiler.reset()"
+                f"gave {dtype} of {shape} when the graph was compiled; compile or trace it again"
             )
         made[place] = _laid_out(made[place], shape, strides, tensors)
     return made

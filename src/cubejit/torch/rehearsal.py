@@ -1,8 +1,10 @@
 """Runs a host function on arrays that have no memory, for its refusals and the layouts of its results."""
 
+import builtins
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
@@ -21,8 +23,19 @@ _SPACING = 1 << 44  # of made-up addresses, so that no two arrays overlap
 
 def rehearsed(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """The result of a call on arrays from `hollow`."""
-    with holding(watcher, _NoLaunches()):
+    with holding(watcher, _NoLaunches()), _pythons_builtins():
         return function(*args, **kwargs)
+
+
+@contextmanager
+def _pythons_builtins() -> Iterator[None]:
+    """`torch.export` puts its own `min` and `max` in their place, which mean nothing to a kernel."""
+    theirs = {name: x for name in ("min", "max") if isinstance(x := vars(builtins)[name], functools.partial)}
+    vars(builtins).update({name: x.keywords["real_callable"] for name, x in theirs.items()})
+    try:
+        yield
+    finally:
+        vars(builtins).update(theirs)
 
 
 def hollow(place: torch.device, dtype: torch.dtype, shape: Sequence[int], steps: Sequence[int]) -> Array:
