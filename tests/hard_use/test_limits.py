@@ -1,6 +1,8 @@
 """What would never end, or never fit, is refused at the user's line."""
 
+import functools
 import itertools
+import operator
 import re
 from pathlib import Path
 
@@ -84,6 +86,11 @@ def swallows_errors(x):
             pass
 
 
+class Fibonacci:
+    def __call__(self, n):
+        return n if n < 2 else self(n - 1) + self(n - 2)
+
+
 STEPS = "has not ended after 20,000 iterations and calls"
 ENDLESS = {
     plain_loop: STEPS,
@@ -96,6 +103,16 @@ ENDLESS = {
     lambda x: list(naturals()): STEPS,
     lambda x: [k for k in range(10**12) if k < 0]: STEPS,
     lambda x: sum(k for k in itertools.count()): STEPS,
+    lambda x: Fibonacci()(100): STEPS,
+    lambda x: list(itertools.count()): STEPS,
+    lambda x: [*itertools.cycle("ab")]: STEPS,
+    lambda x: 0 in itertools.repeat(1): STEPS,
+    lambda x: sorted(itertools.permutations(range(20))): STEPS,
+    lambda x: tuple(iter(int, 1)): STEPS,
+    lambda x: sum(range(10**12)): STEPS,
+    lambda x: max(range(10**12)): STEPS,
+    lambda x: all(range(1, 10**12)): STEPS,
+    lambda x: functools.reduce(operator.xor, range(10**12)): STEPS,
     stores_for_ever: "more than 5,000 operations",
     lambda x: list(cj.local(10**9, cj.f32)): "more than 5,000 operations",
     deeper: "Does a recursion never end",
@@ -120,6 +137,20 @@ def test_a_table_of_a_million_steps_is_no_endless_loop():
 
     store[1, 1](x := np.zeros(1, np.int64))
     assert x[0] == (np.arange(1_000_000) % 7).sum()
+
+
+def test_the_steps_in_a_loop_that_is_traced_again_count_once(monkeypatch):
+    @cj.kernel
+    def store(x):
+        total = 0
+        for _ in range(len(x)):
+            for _ in range(len(x)):
+                total += sum([k % 7 for k in range(15_000)]) / 2
+        x[0] = total + sum(range(20_000))  # and a builtin has an allowance of its own
+
+    monkeypatch.setattr(trace, "MAX_STEPS", 20_000)
+    store[1, 1](x := np.zeros(2))
+    assert x[0] == 2 * (np.arange(15_000) % 7).sum() + np.arange(20_000).sum()
 
 
 @pytest.mark.parametrize("space", ["shared", "local"])

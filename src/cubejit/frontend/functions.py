@@ -130,7 +130,7 @@ def callable_in_kernel(function: Any) -> Any:
     if type(function) is functools.partial:
         return functools.partial(callable_in_kernel(function.func), *function.args, **function.keywords)
     call = next((vars(base)["__call__"] for base in type(function).__mro__ if "__call__" in vars(base)), None)
-    return MethodType(_with_calls(call), function) if isinstance(call, FunctionType) else function
+    return MethodType(callable_in_kernel(call), function) if isinstance(call, FunctionType) else function
 
 
 def _by_arguments(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -190,7 +190,7 @@ def cleanup() -> Iterator[None]:
 def checkpoint() -> Callable[[], None]:
     """Gives a function that forgets everything recorded from now on."""
     trace = current()
-    region, size, failure = trace.region, trace.size, trace.failure
+    region, size, steps, failure = trace.region, trace.size, trace.steps, trace.failure
     lists: list[list[Any]] = [
         region.ops,
         trace.pins,
@@ -203,6 +203,7 @@ def checkpoint() -> Callable[[], None]:
 
     def rewind() -> None:
         trace.size, trace.failure = size, failure
+        trace.take_back_steps(steps)
         for items, length in zip(lists, lengths, strict=True):
             del items[length:]
         for scope, snapshot in snapshots:

@@ -6,7 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from cubejit.errors import CompileError, Line
 from cubejit.frontend.origins import current_line
@@ -36,12 +36,16 @@ def step() -> bool:
     if trace := active.get():
         trace.steps += 1
         if trace.steps > MAX_STEPS:
-            raise CompileError(
-                f"This runs at compile time, and has not ended after {MAX_STEPS:,} iterations and calls. "
-                "For a run-time loop, write `for k in range(n)` in a kernel or a @cj.func function. "
-                "Compute a large table before the launch."
-            )
+            refuse_as_endless()
     return True
+
+
+def refuse_as_endless(_item: Any = None) -> NoReturn:
+    raise CompileError(
+        f"This runs at compile time, and has not ended after {MAX_STEPS:,} iterations and calls. "
+        "For a run-time loop, write `for k in range(n)` in a kernel or a @cj.func function. "
+        "Compute a large table before the launch."
+    )
 
 
 class Trace(Builder):
@@ -79,6 +83,11 @@ class Trace(Builder):
         op = Op(code, [*args], [], self.line, attr, [*regions])
         self.region.ops.append(op)
         return op
+
+    def take_back_steps(self, steps: int) -> None:
+        """Code that is traced again counts once. What was endless is not given the time a second time."""
+        if self.steps <= MAX_STEPS:
+            self.steps = steps
 
     def const(self, number: Any, dtype: DType, lanes: int = 1) -> Value:
         """A constant belongs to no region or program until `close_scopes` finds it in use."""

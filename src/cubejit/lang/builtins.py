@@ -20,6 +20,7 @@ from cubejit.ir import DType
 from cubejit.ir.dtypes import bool_, f64, index, real, u64
 from cubejit.lang import functions
 from cubejit.lang.arithmetic import compute
+from cubejit.lang.iteration import bounded
 
 overloads(int)(lambda x: cast(x, index))
 overloads(float)(lambda x: cast(x, real))
@@ -39,7 +40,7 @@ def _is_unrolled(items: Any) -> bool:
 
 
 def _until(stop: bool, items: Any) -> Any:
-    return (conditions.each_until if _is_unrolled(items) else _search)(items, stop)
+    return conditions.each_until(bounded(items), stop) if _is_unrolled(items) else _search(items, stop)
 
 
 stands_in_for(any)(functools.partial(_until, True))
@@ -143,13 +144,13 @@ def _map(function: Any, *sequences: Any) -> Any:
 
 
 @stands_in_for(functools.reduce)
-def _reduce(function: Any, *args: Any) -> Any:
-    return functools.reduce(callable_in_kernel(function), *args)
+def _reduce(function: Any, items: Any, *initial: Any) -> Any:
+    return functools.reduce(callable_in_kernel(function), bounded(items), *initial)
 
 
 @stands_in_for(sum)
 def _sum(items: Any, start: Any = 0) -> Any:
-    return sum(items, start) if _is_unrolled(items) else _fold(operator.add, items, start)
+    return sum(bounded(items), start) if _is_unrolled(items) else _fold(operator.add, items, start)
 
 
 @func
@@ -173,7 +174,7 @@ def _extreme(builtin: Any, beats: str, /, *args: Any, key: Any = None, **default
         return functions.select(wins, cast(other, dtype), cast(best, dtype))
 
     if _is_unrolled(items):
-        items = list(items)
+        items = list(bounded(items))
         return functools.reduce(better, items) if items else builtin(items, **default)
     length, item = _from_zero(items)
 
