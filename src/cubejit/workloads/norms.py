@@ -58,7 +58,7 @@ class Norm:
             x = x - x.mean(-1, keepdims=True) if is_centered else x
             y = x / np.sqrt(np.vecdot(x, x)[..., None] / x.shape[-1] + _EPS)
             y *= weight
-            return np.add(y, *bias, out=y) if bias else y
+            return np.add(y, bias[0], out=y) if bias else y
 
         weights = [arrays.normal(row, self.dtype) for _ in range(1 + is_centered)]
         return Case(
@@ -94,7 +94,8 @@ class LayerNormGradient:
         return f"layer_norm_grad of {_described(self.shape, self.dtype, ())}"
 
     def case(self, arrays: Arrays) -> Case:
-        row, saved = self.shape[-1:], []
+        row = self.shape[-1:]
+        saved: list[Any] = []
 
         def with_torch(torch: Any, dy: Any, x: Any, *weights: Any) -> Any:
             if not saved:  # by its forward pass

@@ -172,7 +172,7 @@ def _gradients(
             assign(each, x.device.zeros(each.shape, each.dtype))
     else:
         dtype = _arithmetic([x, dy, weights[0]])
-        factors = [_scratch_like(dx, (*x.shape[:-1], 1), dtype) for _ in range(function.norm.sizes[1])]
+        factors = [_scratch_like(dx, (*x.shape[:-1], 1), dtype) for _ in range(function.norm.factor_count)]
         _along(-1, function, [x, dy, weights[0]], dx, kept=factors)
         order = [*by_stride(dx, range(x.ndim - 1)), x.ndim - 1]
 

@@ -7,7 +7,6 @@ from typing import Any
 import cubejit as cj
 from cubejit.ops.axes import by_stride, merged
 from cubejit.ops.norms import cpu, fitting
-from cubejit.ops.norms.functions import Group
 from cubejit.ops.norms.problem import Problem
 from cubejit.ops.parts.teams import State
 
@@ -31,28 +30,40 @@ def run(
         id(x): view if view.ndim > 1 else _as_one_row(view) for x, view in zip(given, views, strict=True)
     }
     inputs, weights, kept = (tuple(plain.get(id(x)) for x in arrays) for arrays in (inputs, weights, kept))
-    solve(Problem(function, inputs, weights, plain.get(id(out)), kept, (), dtype))
+    _solve(Problem(function, inputs, weights, plain.get(id(out)), kept, dtype))
 
 
 def _as_one_row(x: cj.Array) -> cj.Array:
     return x.as_strided((1, *x.shape), (0, *x.steps))
 
 
-def solve(problem: Problem) -> None:
+def _solve(problem: Problem) -> None:
     plan = (cpu if problem.target.name == "cpu" else fitting).plan(problem)
     parts = cj.div_ceil(problem.length, plan.span)
     if parts == 1:
         plan.run(problem)
         return
-    function = problem.function
-    states = _scratch(problem, function.sizes[0], parts)
+    function, factors = problem.function, problem.kept
+    states = _scratch(problem, function.state_size, parts)
     plan.run(replace(problem, function=_Unfinished(function), weights=(), out=None, kept=states))
-    factors = problem.kept
     if problem.out is not None:
-        factors += _scratch(problem, function.sizes[1] - len(factors), 1)
-    solve(Problem(_OfStates(function), states, (), None, factors, (), problem.dtype))
+        factors += _scratch(problem, function.factor_count - len(factors), 1)
+    _solve(Problem(_OfStates(function), states, (), None, factors, problem.dtype))
     if problem.out is not None:
-        plan.run(replace(problem, kept=(), known=factors))
+        _apply(problem, factors)
+
+
+def _apply(problem: Problem, factors: Arrays) -> None:
+    """The second read. With the factors known, it is elementwise."""
+    arrays = (*problem.inputs, *problem.weights)
+    apply, dtype, count = problem.function.apply, problem.dtype, len(factors)
+    present = tuple(x is not None for x in arrays)
+
+    def of_element(*values: Any) -> Any:
+        given = (cj.cast(value, dtype) for value in values[count:])
+        return apply(values[:count], *[next(given) if is_present else None for is_present in present])
+
+    cj.ops.map(of_element, *factors, *(x for x in arrays if x is not None), out=problem.out)
 
 
 def _scratch(problem: Problem, count: int, parts: int) -> tuple[cj.Array, ...]:
@@ -66,18 +77,8 @@ def _scratch(problem: Problem, count: int, parts: int) -> tuple[cj.Array, ...]:
 class _Variant:
     function: Any
 
-    @property
-    def sizes(self) -> Any:
-        return self.function.sizes
-
-    def lift(self, *inputs: Any) -> Any:
-        return self.function.lift(*inputs)
-
-    def pool(self, group: Group) -> Any:
-        return self.function.pool(group)
-
-    def finish(self, *state: Any) -> Any:
-        return self.function.finish(*state)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "function"), name)
 
 
 @cj.struct(frozen=True)

@@ -6,7 +6,7 @@ of a row and for the parts of a long one. A missing sum is -0.0, which a compile
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -29,9 +29,9 @@ class Group(Protocol):
 
 
 class RowFunction(Protocol):
-    @property
-    def sizes(self) -> tuple[int, int]:
-        """The numbers in a state, and in what `finish` gives."""
+    rounds: int  # how often `pool` goes through its group
+    state_size: int
+    factor_count: int
 
     def lift(self, *inputs: Any) -> State:
         """The state of one element."""
@@ -41,7 +41,8 @@ class RowFunction(Protocol):
     def finish(self, *state: Any) -> State:
         """The factors that `apply` needs of a whole row."""
 
-    def apply(self, factors: State, *inputs_and_weights: Any) -> Any: ...
+    def apply(self, factors: State, *inputs_and_weights: Any) -> Any:
+        """One element of the result. It reads no field that is a run-time number."""
 
 
 @cj.struct(frozen=True)
@@ -49,7 +50,7 @@ class Softmax:
     """A state is a number near the greatest, and the sum of the exponentials of the distances from it."""
 
     is_rough: cj.Const[bool]  # whether the result is narrower than f32, and so hides one more rounding
-    sizes: ClassVar = 2, 2
+    rounds, state_size, factor_count = 2, 2, 2
 
     def lift(self, x: Any) -> State:
         return x, 1
@@ -79,6 +80,8 @@ class Softmax:
 class _Sums:
     """For a function whose state is plain sums."""
 
+    rounds = 1
+
     def pool(self, group: Group) -> State:
         return group.sums(lambda *state: state)
 
@@ -88,7 +91,7 @@ class _Sums:
 
 @cj.struct(frozen=True)
 class SoftmaxGradient(_Sums):
-    sizes: ClassVar = 1, 1
+    state_size, factor_count = 1, 1
 
     def lift(self, y: Any, dy: Any) -> State:
         return (y * dy,)
@@ -102,7 +105,7 @@ class RmsNorm(_Sums):
     eps: float
     length: float
     share: float  # 1 / length
-    sizes: ClassVar = 1, 1
+    state_size, factor_count = 1, 1
 
     def lift(self, x: Any) -> State:
         return (x * x,)
@@ -110,14 +113,15 @@ class RmsNorm(_Sums):
     def finish(self, squares: Any) -> State:
         return (cj.rsqrt(squares * self.share + self.eps),)
 
-    def apply(self, factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
+    @staticmethod
+    def apply(factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
         return _affine(x * factors[0], weight, bias)
 
 
 @cj.struct(frozen=True)
 class RmsNormGradient(_Sums):
     norm: RmsNorm
-    sizes: ClassVar = 2, 2
+    state_size, factor_count = 2, 2
 
     def lift(self, x: Any, dy: Any, weight: Any) -> State:
         return x * x, _affine(dy, weight) * x
@@ -126,7 +130,8 @@ class RmsNormGradient(_Sums):
         (scale,) = self.norm.finish(squares)
         return scale, products * scale * self.norm.share
 
-    def apply(self, factors: State, x: Any, dy: Any, weight: Any) -> Any:
+    @staticmethod
+    def apply(factors: State, x: Any, dy: Any, weight: Any) -> Any:
         scale, slope = factors
         return (_affine(dy, weight) - x * scale * slope) * scale
 
@@ -141,7 +146,7 @@ class LayerNorm:
     eps: float
     length: float
     share: float  # 1 / length
-    sizes: ClassVar = 4, 3
+    rounds, state_size, factor_count = 2, 4, 3
 
     def lift(self, x: Any) -> State:
         return 1, x, -0.0, -0.0
@@ -155,7 +160,8 @@ class LayerNorm:
         offset += cj.fma(-offset, self.length, distances) * self.share  # now a constant row gives exactly 0
         return center, offset, cj.rsqrt(cj.max(squares * self.share - offset * offset, 0) + self.eps)
 
-    def apply(self, factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
+    @staticmethod
+    def apply(factors: State, x: Any, weight: Any = None, bias: Any = None) -> Any:
         center, offset, scale = factors
         return _affine((x - center - offset) * scale, weight, bias)
 
@@ -165,7 +171,7 @@ class LayerNormGradient:
     """A state is that of the norm, then the sums of the weighted gradient and of it times the distance."""
 
     norm: LayerNorm
-    sizes: ClassVar = 6, 5
+    rounds, state_size, factor_count = 2, 6, 5
 
     def lift(self, x: Any, dy: Any, weight: Any) -> State:
         return *self.norm.lift(x), _affine(dy, weight), -0.0
@@ -184,9 +190,10 @@ class LayerNormGradient:
         share = self.norm.share
         return center, offset, scale, total * share, (products - total * offset) * scale * share
 
-    def apply(self, factors: State, x: Any, dy: Any, weight: Any) -> Any:
+    @staticmethod
+    def apply(factors: State, x: Any, dy: Any, weight: Any) -> Any:
         scale, mean, slope = factors[2:]
-        return (_affine(dy, weight) - mean - self.norm.apply(factors[:3], x) * slope) * scale
+        return (_affine(dy, weight) - mean - LayerNorm.apply(factors[:3], x) * slope) * scale
 
 
 @cj.struct(frozen=True)
@@ -194,7 +201,7 @@ class ParameterGradients(_Sums):
     """Those of a norm's weight and bias. Its rows are the norm's columns, and it has only factors."""
 
     norm: Any
-    sizes: ClassVar = 2, 2
+    state_size, factor_count = 2, 2
 
     def lift(self, x: Any, dy: Any, *factors: Any) -> State:
         return dy * self.norm.apply(factors, x), dy

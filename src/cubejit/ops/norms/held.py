@@ -11,6 +11,10 @@ from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.parts.staging import Dense, Stage, dense
 from cubejit.ops.parts.teams import State, combined, combined_in_cluster
 
+_LINE = (
+    8  # vectors in a cache line. A store that covers only part of a sector makes the cache fetch the rest.
+)
+
 
 @dataclass(frozen=True)
 class Held:
@@ -47,15 +51,16 @@ class Held:
             inner = batch[-1] if self.is_across else 1
             turns = cj.clamp(rows // (4 * problem.target.processors * self.seats), 1, self.turns)
             height = max(self.seats * turns // inner, 1) * inner
+        grain = 1 if self.is_across else min(self.team, _LINE)
         grid = _Grid(
-            (tuple(batch), rows, length // self.along, height),
-            cut(length // self.along, parts * self.cluster, self.items, self.team),
+            (tuple(batch), rows, height),
+            cut(length // self.along, parts * self.cluster, self.items, self.team, grain),
             cj.FastDivmod(inner) if self.turns and self.is_across else 1,
             is_full=rows % height == height % self.seats == 0,
             is_stream=tuple(map(problem.is_stream, problem.inputs)),
-            has_one_stage=problem.is_stream(problem.x) and _lie_alike(problem.x, problem.out),
+            has_one_stage=problem.is_written_in_step,
         )
-        job = job_of(problem, functools.partial(self._elements, problem), self._factors)
+        job = job_of(problem, functools.partial(self._elements, problem), self._kept)
         cubes = cj.div_ceil(rows, height) * self.cluster, parts
         _kernel(self.cluster)[cubes, self.units](problem.function, job, grid, self, problem.dtype)
 
@@ -67,7 +72,7 @@ class Held:
             return _in_vectors(x[(0,) * (x.ndim - 1)], self.along)
         return _in_vectors(x.mT if self.is_across else x, self.lanes)
 
-    def _factors(self, x: cj.Array) -> Any:
+    def _kept(self, x: cj.Array) -> Any:
         return _in_vectors(x.mT, self.lanes) if self.is_across else x
 
 
@@ -76,13 +81,9 @@ def _in_vectors(x: cj.Array, lanes: int) -> Any:
     return cj.vectorized(x, lanes) if lanes > 1 and x.steps[-1] else x[..., ::lanes]
 
 
-def _lie_alike(x: cj.Array, out: cj.Array | None) -> bool:
-    return out is not None and out.dtype is x.dtype and (out.address - x.address) % 16 == 0
-
-
 @cj.struct(frozen=True)
 class _Grid:
-    sizes: tuple[Any, ...]  # in items: the batch axes, the rows, their length, and the rows of a cube
+    sizes: tuple[Any, ...]  # in items: the batch axes, the rows, and the rows of a cube
     cut: Cut
     inner: Any  # how many rows interleave in a run
     is_full: cj.Const[bool]  # whether every team has a row in every turn
@@ -96,10 +97,8 @@ def _kernel(cluster: int) -> cj.Kernel:
 
 
 def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.DType) -> None:
-    batch, rows, whole, height = grid.sizes
+    (batch, rows, height), whole = grid.sizes, grid.cut.length
     block, part = cj.CUBE_POS_X // plan.cluster, cj.CUBE_POS_Y
-    if job.known:  # backwards, since the cache still has what was read last
-        block, part = cj.CUBE_COUNT_X // plan.cluster - 1 - block, cj.CUBE_COUNT_Y - 1 - part
     height = height if plan.turns else plan.seats
     top = block * height
     height = cj.i32(height if grid.is_full else min(height, rows - top))
@@ -126,7 +125,7 @@ def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.
             return x.every(plan.team * inner, (slab * cj.i32(whole) + member) * inner + column)
 
         mine = job_of(job, own, line)
-        if plan.is_parked:
+        if plan.is_parked and not plan.turns:
             exist, inputs = [has_row & x for x in is_in_row], zip(mine.inputs, grid.is_stream, strict=True)
             mine = replace(mine, inputs=tuple([_parked(x, exist) if moves else x for x, moves in inputs]))
         team = functools.partial(_among_team, plan)
@@ -135,7 +134,7 @@ def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.
             share.hold()
         if plan.cluster > 1:
             cj.sync_cluster(publish=False)  # the others must have started
-        if plan.is_parked:
+        if plan.is_parked and not plan.turns:
             cj.wait_copies()
         process(function, mine, share, part, has_row and member + cj.cluster_rank() == 0)
 

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import cubejit as cj
+from cubejit.ops.norms.functions import RowFunction
 
 
 @dataclass(frozen=True)
@@ -15,12 +16,11 @@ class Problem:
     that is read, except that `out` may be an input.
     """
 
-    function: Any  # a `RowFunction`
+    function: RowFunction
     inputs: tuple[cj.Array | None, ...]  # the first is an array, and gives the layout
     weights: tuple[cj.Array | None, ...]  # inputs that only `apply` takes
     out: cj.Array | None
     kept: tuple[cj.Array | None, ...]  # get the first few factors; they have an item for each part of a row
-    known: tuple[cj.Array, ...]  # the factors, if they need not be computed
     dtype: cj.DType  # of the arithmetic
 
     @property
@@ -43,6 +43,16 @@ class Problem:
 
     def is_stream(self, x: cj.Array | None) -> bool:
         return any(x is stream for stream in self.streams)
+
+    @property
+    def is_written_in_step(self) -> bool:
+        """Whether `out` has the type of the first input, and begins at the same place in a 16-byte vector."""
+        x, out = self.x, self.out
+        return (
+            self.is_stream(x)
+            and out is not None
+            and (out.dtype, out.address % 16) == (x.dtype, x.address % 16)
+        )
 
     @property
     def is_across(self) -> bool:

@@ -22,7 +22,6 @@ class Job:
     weights: tuple[Any, ...]
     out: Any
     kept: tuple[Any, ...]
-    known: tuple[Any, ...]
 
 
 def job_of(source: Any, of_elements: Change = lambda x: x, of_rows: Change = lambda x: x) -> Job:
@@ -32,31 +31,34 @@ def job_of(source: Any, of_elements: Change = lambda x: x, of_rows: Change = lam
         return tuple(None if x is None else function(x) for x in arrays)
 
     inputs, weights, (out,) = (each(of_elements, x) for x in (source.inputs, source.weights, [source.out]))
-    return Job(inputs, weights, out, each(of_rows, source.kept), each(of_rows, source.known))
+    return Job(inputs, weights, out, each(of_rows, source.kept))
 
 
 @cj.struct(frozen=True)
 class Cut:
-    """A row in pieces, of which the first `longer` have one item more than `least`."""
+    """A row in nearly equal pieces of whole grains. The first `longer` have one grain more than `least`."""
 
+    length: int
     least: int
     longer: int
-    count: cj.Const[int]  # of the items of a unit
+    grain: cj.Const[int]
+    items: cj.Const[int]  # of a unit
     sure: cj.Const[int]  # how many of those every unit has
     team: cj.Const[int]
 
     def piece(self, number: Any) -> tuple[Any, Any]:
         """Its start and its length."""
-        return number * self.least + min(number, self.longer), cj.i32(self.least) + (number < self.longer)
+        start = (number * self.least + min(number, self.longer)) * self.grain
+        return start, cj.i32(min((self.least + (number < self.longer)) * self.grain, self.length - start))
 
     def has(self, length: Any, member: Any) -> list[Any]:
         """Which of a unit's items are in a piece of this length."""
-        return [k < self.sure or k * self.team < length - member for k in range(self.count)]
+        return [k < self.sure or k * self.team < length - member for k in range(self.items)]
 
 
-def cut(length: int, pieces: int, items: int, team: int = 1) -> Cut:
-    least, longer = divmod(length, pieces)
-    return Cut(least, longer, items, least // team, team)
+def cut(length: int, pieces: int, items: int, team: int = 1, grain: int = 1) -> Cut:
+    least, longer = divmod(cj.div_ceil(length, grain), pieces)
+    return Cut(length, least, longer, grain, items, (least * grain - -length % grain) // team, team)
 
 
 def pairwise(combine: Operator) -> Combine:
@@ -141,7 +143,7 @@ def _item(line: Any, k: int, exists: Any) -> Any:
 @cj.func
 def process(function: Any, job: Job, group: Any, part: Any, is_first: Any) -> None:
     """`group` can `write` the result. `is_first` holds for one of the units that share this part of a row."""
-    factors = tuple([x[0] for x in job.known]) or function.finish(*function.pool(group))
+    factors = function.finish(*function.pool(group))
     for x, factor in zip(job.kept, factors, strict=False):
         if x is not None and is_first:
             x[part] = cj.cast(factor, x.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 import cubejit as cj
 
 _WIDEST = 16  # bytes
+_LINE = 8  # vectors in a cache line, at whose start each plane begins
 
 
 @cj.struct(frozen=True)
@@ -42,7 +43,7 @@ class Stage:
 
     def every(self, step: Any, start: Any) -> Any:
         """The run's `[start::step]`, in shared memory."""
-        return self.memory[self.first - self.origin + start :: step]
+        return self.memory[cj.i32(self.first - self.origin) + start :: step]
 
     def bound_for(self, array: Dense) -> "Stage":
         """The same memory, to be stored in another array of the same type and `head`."""
@@ -71,10 +72,14 @@ class Stage:
         """Vectors in the middle, and elements at the two ends."""
         array, lanes = self.array, self.array.vectors.vector_size
         vectors, skipped = cj.vectorized(self.memory, lanes), (self.origin - array.head) // lanes
-        low, high = cj.div_ceil(self.first - self.origin, lanes), (self.last - self.origin) // lanes
-        for k in range(low + cj.UNIT_POS, high, cj.CUBE_DIM):
-            move(array.vectors, skipped + k, vectors, k)
+        start, stop = cj.i32(self.first - self.origin), cj.i32(self.last - self.origin)
+        low, high = cj.div_ceil(start, lanes), stop // lanes
+        first = cj.UNIT_POS - cj.i32(skipped % _LINE)
+        for turn in cj.unroll(range(0, len(vectors) + _LINE - 1, cj.CUBE_DIM)):
+            k = first + turn
+            if k < high and (turn > 0 or k >= low):
+                move(array.vectors, skipped + k, vectors, k)
         place = cj.UNIT_POS if lanes > cj.UNIT_POS else max(low, high) * lanes + cj.UNIT_POS - lanes
         is_end = place < low * lanes if lanes > cj.UNIT_POS else 2 * lanes > cj.UNIT_POS
-        if is_end and self.first <= self.origin + place < self.last:
+        if is_end and start <= place < stop:
             move(array.elements, self.origin + place, self.memory, place)
