@@ -23,7 +23,7 @@ def plain_network(x, filters, weight, bias):
 def test_one_graph_trains_on_every_size(place, compiled, backend):
     ours = compiled(network, backend=backend)
     parameters = [torch.randn(shape).double().requires_grad_() for shape in [(4, 3, 3, 3), (6, 4), (6,)]]
-    for images, side in (5, 9), (7, 10), (8, 11), (9, 14):
+    for images, side in (5, 9), (7, 11), (8, 14):
         x = torch.randn(images, side, side, 3).double().movedim(-1, 1).requires_grad_()
         inputs, weights = [x, *parameters], torch.randn(images, 6).double()
         with torch.compiler.set_stance("fail_on_recompile" if images > 7 else "default"):

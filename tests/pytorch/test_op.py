@@ -47,7 +47,9 @@ def test_a_whole_graph_with_its_backward_pass(place, compiled, backend):
 
 
 def test_several_results_options_and_a_backward_that_asks_for_more(place):
-    def powers(x: cj.Tensor, shift=None, *, factor: float) -> tuple[torch.Tensor, torch.Tensor]:
+    def powers(
+        x: cj.Tensor, shift: cj.Tensor | None = None, *, factor: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
         return product(x, x, factor), x.exp() + (0 if shift is None else shift)
 
     def backward(of_square, of_exp, x, shift, *, factor, result, needs):
@@ -90,6 +92,42 @@ def test_operators_of_one_name_stay_apart():
 def test_no_gradient_is_dropped(backward, reason):
     with pytest.raises(Exception, match=reason):
         cj.torch.op(product, backward=backward)(*leaves()).sum().backward()
+
+
+def test_a_tensor_given_for_a_number_keeps_no_gradient(compiled):
+    a, factor = torch.ones(3), torch.tensor(2.0, requires_grad=True)
+    with pytest.raises(ValueError, match="factor requires gradients"):
+        scaled_product(a, a, factor)
+    with pytest.raises(Exception, match="factor requires gradients"):
+        compiled(lambda: scaled_product(a, a, factor=factor))()
+    assert scaled_product(a, a, factor.detach()).tolist() == [2] * 3
+
+
+def test_writes_that_autograd_would_miss_are_refused():
+    def square(x, out) -> None:
+        multiply.over(x.shape)(x, x, 1.0, out)
+
+    (x,), plain = leaves(1), torch.ones(3, 4, dtype=torch.float64)
+    op = cj.torch.op(square, writes="out")
+    for name, args in ("x", (x, plain)), ("out", (plain, x + 1)):
+        with pytest.raises(ValueError, match=f"{name} requires gradients"):
+            op(*args)
+    with pytest.raises(cj.LaunchError, match="has changed out"):
+        cj.torch.op(square)(plain.clone(), plain)
+
+
+def test_results_and_lists_that_an_operator_cannot_have():
+    def stacked(xs: list[torch.Tensor]):
+        return torch.stack(xs)
+
+    def counted(x) -> tuple[torch.Tensor, int]:
+        return x + 1, len(x)
+
+    for function in stacked, counted:
+        with pytest.raises(TypeError, match="an operator with a backward"):
+            cj.torch.op(function, backward=lambda *x: x[0])
+    with pytest.raises(TypeError, match="gives a tuple, not one tensor"):
+        cj.torch.op(lambda x: (x + 1, x + 2))(torch.ones(1))
 
 
 def test_second_derivatives_and_forward_mode_refuse():

@@ -100,7 +100,7 @@ def test_a_graph_keeps_and_clears_its_scratch_memory(device, warm):
         doubled(x)
     with cj.Graph() as graph:
         result = doubled(doubled(x))
-    gc.collect()
+    gc.collect(1)
     bystanders = [device.zeros(N) for _ in range(8)]
     for _ in range(3):
         graph.replay()

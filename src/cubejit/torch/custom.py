@@ -3,15 +3,17 @@
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import torch
+from torch.library import CustomOpDef
 
 from cubejit.errors import LaunchError
 from cubejit.lang.tensor import Tensor
 from cubejit.runtime import Kernel
 
 _BY_NAME = inspect.Parameter.KEYWORD_ONLY
+_TENSORS = (torch.Tensor, torch.Tensor | None)
 
 
 def op(
@@ -36,12 +38,72 @@ def op(
         raise ValueError("PyTorch has no gradients for an operator that writes its arguments")
     name = name or _name_for(fn)
     signature = _typed(fn)
-    operator = _operator(name, fn, signature, written)
+    if backward:
+        _check_differentiable(signature)
+    operator = _operator(name, fn if written else _read_only(name, fn, signature), signature, written)
+    operator.__class__ = _Checked
+    operator.parameters = tuple(signature.parameters)
+    operator.without_gradients = tuple(
+        p.name for p in signature.parameters.values() if written or not _has_tensors(p.annotation)
+    )
     if fake:
         operator.register_fake(fake)
     if backward:
         _Gradient(name, signature, backward).attach(operator)
     return operator
+
+
+class _Checked(CustomOpDef):
+    """PyTorch would take a tensor for a number, or let an operator write, and lose a gradient in silence."""
+
+    parameters: tuple[str, ...]
+    without_gradients: tuple[str, ...]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self.without_gradients and torch.is_grad_enabled():
+            for name, given in (*zip(self.parameters, args, strict=False), *kwargs.items()):
+                if name in self.without_gradients and _requires_grad(given):
+                    raise ValueError(  # which Dynamo can trace, unlike our own errors
+                        f"{name} requires gradients, but {self._qualname} has none for a number, nor any if "
+                        f"it writes; annotate it as a tensor, pass {name}.detach(), or use torch.no_grad()"
+                    )
+        return self._opoverload(*args, **kwargs)
+
+
+def _requires_grad(given: Any) -> bool:
+    if isinstance(given, (tuple, list)):
+        return any(_requires_grad(x) for x in given)
+    return isinstance(given, torch.Tensor) and given.requires_grad
+
+
+def _has_tensors(annotation: Any) -> bool:
+    return annotation is torch.Tensor or any(map(_has_tensors, get_args(annotation)))
+
+
+def _check_differentiable(signature: inspect.Signature) -> None:
+    result = signature.return_annotation
+    results = get_args(result) if get_origin(result) is tuple else [result]
+    kinds = [p.annotation for p in signature.parameters.values() if _has_tensors(p.annotation)]
+    if any(kind is not torch.Tensor for kind in results) or any(kind not in _TENSORS for kind in kinds):
+        raise TypeError(
+            "an operator with a backward takes no lists of tensors, and gives a tensor or a tuple of them; "
+            f"this one is {signature}"
+        )
+
+
+def _read_only(name: str, fn: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
+    """Autograd and compiled graphs go wrong if an operator writes an argument and has not said so."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        named = zip(signature.parameters, args, strict=False)
+        before = [(each, x, x._version) for each, x in named if torch.is_tensor(x) and not x.is_inference()]
+        result = fn(*args, **kwargs)
+        for each, x, version in before:
+            if x._version != version:
+                raise LaunchError(f"{name} has changed {each}; give cj.torch.op writes={each!r}")
+        return result
+
+    return checked
 
 
 def _name_for(fn: Callable[..., Any]) -> str:
@@ -58,6 +120,8 @@ def _typed(fn: Callable[..., Any]) -> inspect.Signature:
     """With the annotations from which PyTorch makes a schema."""
 
     def of(annotation: Any, default: Any = inspect.Parameter.empty) -> Any:
+        if annotation == Tensor | None:
+            return torch.Tensor | None
         if annotation not in (inspect.Parameter.empty, Any, Tensor):
             return annotation
         if default is inspect.Parameter.empty:
@@ -74,7 +138,10 @@ def _operator(name: str, fn: Callable[..., Any], signature: inspect.Signature, w
         if torch.autograd.forward_ad._current_level >= 0:  # PyTorch would drop the tangents
             raise LaunchError(f"{name} has no forward-mode gradient")
         with torch._C._DisableAutocast():  # as in a compiled graph, so that `fake` holds for both
-            return fn(*args, **kwargs)
+            result = fn(*args, **kwargs)
+        if signature.return_annotation is torch.Tensor and not isinstance(result, torch.Tensor):
+            raise TypeError(f"{name} gives a {type(result).__name__}, not one tensor; annotate its result")
+        return result
 
     vars(run)["__signature__"] = signature
     return torch.library.custom_op(name, run, mutates_args=written)
@@ -88,7 +155,7 @@ class _Gradient:
         parameters = list(signature.parameters.values())
         self._names = [p.name for p in parameters if p.kind is not _BY_NAME]
         kinds = [p.annotation for p in parameters if p.kind is not _BY_NAME]
-        self._places = [at for at, kind in enumerate(kinds) if kind in (torch.Tensor, torch.Tensor | None)]
+        self._places = [at for at, kind in enumerate(kinds) if kind in _TENSORS]
         wanted = inspect.signature(backward).parameters.values()
         self._extras = {p.name for p in wanted if p.kind is _BY_NAME} & {"result", "needs"}
         self._has_several = signature.return_annotation is not torch.Tensor
