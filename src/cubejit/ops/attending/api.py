@@ -14,7 +14,6 @@ from cubejit.ops.axes import by_stride, merged
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 
 _TYPES = (cj.f16, cj.bf16, cj.f32, cj.f64)
-
 _LONGEST = 1 << 30  # sequence; positions are counted in 32 bits
 _FEW_QUERIES = 32  # that are worth a copy, so that a group of heads reads its keys once
 

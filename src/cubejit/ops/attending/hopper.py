@@ -1,6 +1,5 @@
 """Attention on Hopper: choosing the tiles for its kernel, and launching it."""
 
-import itertools
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -46,20 +45,17 @@ class Hopper:
         tiling, width, processors = self.tiling, sum(problem.padded_sizes), problem.target.processors
         height, each = tiling.groups * HEIGHT, _resident(problem, tiling) // processors
         tasks = problem.batches * cj.div_ceil(problem.queries, height) * self.splits
-        longest: float = (
-            cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7
-        )  # in steps, with the writing
-        mean = longest
+        # A task's steps, with its writing.
+        mean = longest = cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7
         if problem.causal:
             mean -= max(0, problem.keys - height) / tiling.keys * problem.keys / problem.queries / 2
         # A warpgroup's step, when others fill its gaps and when none do.
         shared = (tiling.keys + 24) * max(2.3 + width / 165, width / 60) * (1.25 if tiling.groups == 1 else 1)
         alone = (tiling.keys + 24) * (6.2 + width / 100)
-        busiest: float = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
+        busiest = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
         steps = max(longest, busiest * mean)
-        return max(steps * tiling.groups * shared, max(longest, steps / each) * alone) + 2500 * (
-            self.splits > 1
-        )
+        joining = 2500 if self.splits > 1 else 0
+        return float(max(steps * tiling.groups * shared, max(longest, steps / each) * alone) + joining)
 
 
 def plan(problem: Problem) -> Hopper | None:
@@ -70,7 +66,7 @@ def plan(problem: Problem) -> Hopper | None:
         return None
     if mask is not None and _repeats_itself(_distinct(mask)):
         return None
-    tilings = filter(None, itertools.starmap(_tiling, itertools.product([problem], (1, 2, 3), (128, 64, 32))))
+    tilings = filter(None, (_tiling(problem, groups, keys) for groups in REGISTERS for keys in (128, 64, 32)))
     ways = [
         Hopper(each, splits_to_fill(problem, each.groups * HEIGHT, _resident(problem, each), _LEAST_PART))
         for each in tilings
@@ -86,9 +82,8 @@ def _tiling(problem: Problem, groups: int, keys: int) -> Tiling | None:
         return None
     tilings = [Tiling(groups, keys, q_in_registers=True)] * (spare >= size // 4 + 8)
     tilings += [Tiling(groups, keys, q_stages=2), Tiling(groups, keys)]
-    return next(
-        (each for each in tilings if _shared_bytes(problem, each) <= problem.target.shared_bytes), None
-    )
+    fitting = (each for each in tilings if _shared_bytes(problem, each) <= problem.target.shared_bytes)
+    return next(fitting, None)
 
 
 def _first_registers(problem: Problem, groups: int) -> int:
@@ -120,6 +115,5 @@ def _distinct(mask: cj.Array) -> cj.Array:
 
 def _repeats_itself(mask: cj.Array) -> bool:
     """As one column for all keys does, or a band made by strides. A copy would be quadratic in memory."""
-    return mask.size > 1 + sum(
-        (size - 1) * abs(step) for size, step in zip(mask.shape, mask.steps, strict=True)
-    )
+    reaches = [(size - 1) * abs(step) for size, step in zip(mask.shape, mask.steps, strict=True)]
+    return mask.size > 1 + sum(reaches)
