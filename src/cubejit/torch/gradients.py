@@ -20,7 +20,7 @@ from cubejit.torch.shapes import per_axis, reduced_axes
 from cubejit.torch.trees import leaves_of
 
 _WITH_INTEGER_RESULTS = ("argmin", "argmax", "any", "all")
-_WITHOUT_GRADIENTS = ("out", "epilogue", "scale_a", "scale_b")  # options, unless they are None
+_WITHOUT_GRADIENTS = {"out", "epilogue", "scale_a", "scale_b"}  # options, unless they are None
 
 
 def recorded(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -30,9 +30,11 @@ def recorded(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
         raise LaunchError(f"ops.{name} is called inside a transform of torch.func, {NO_TRANSFORMS}")
     names = _names(function, len(args), *kwargs)
     if rule := _RULES.get(name):
+        if _WITHOUT_GRADIENTS.isdisjoint(names):
+            return rule(function, *args, **kwargs)
         arguments = dict(zip(names, (*args, *kwargs.values()), strict=True))
-        for option in _WITHOUT_GRADIENTS:
-            if arguments.pop(option, None) is not None:
+        for option in names:
+            if option in _WITHOUT_GRADIENTS and arguments.pop(option) is not None:
                 _refuse(f"ops.{name} with {option}=")
         return rule(function, **arguments)
     arguments = inspect.signature(function).bind(*args, **kwargs).arguments
@@ -271,7 +273,7 @@ class _Norm(_Gradient):
         return None, None, None, *ctx.gradient(_readable(g), *ctx.saved_tensors, ctx.eps, **options)
 
 
-# Each takes its function, then that function's arguments by name.
+# Each takes its function, then that function's arguments but for those without gradients.
 _RULES: dict[str, Callable[..., Any]] = {
     "matmul": _matmul,
     "conv": _conv,
