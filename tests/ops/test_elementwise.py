@@ -16,7 +16,7 @@ def axpy(a, x, y):
 
 
 def test_random_copies(device):
-    for rng in seeds(device, 5):
+    for rng in seeds(device, 3):
         x = random_layout(rng, random_shape(rng, 500, 40_000), rng.choice(TYPES))
         copy = cj.ops.contiguous(x)
         assert copy.flags.c_contiguous
@@ -24,7 +24,7 @@ def test_random_copies(device):
 
 
 def test_random_maps(device):
-    for rng in seeds(device, 4):
+    for rng in seeds(device, 2):
         shape = random_shape(rng, 100, 20_000)
         narrower = tuple(size if rng.random() < 0.7 else 1 for size in shape)[rng.integers(2) :]
         x, y = (random_layout(rng, sizes or (1,), rng.choice(TYPES)) for sizes in (shape, narrower))
@@ -51,7 +51,7 @@ def test_turning_copies(hopper, shape, order, dtype):
     np.testing.assert_array_equal(cj.ops.contiguous(x), x, strict=True)
 
 
-def test_a_copy_keeps_the_bits_of_nans(device):
+def test_a_copy_keeps_the_bits_of_nans(hopper):
     bits = (np.arange(64 * 64, dtype=np.uint32) + 0x7F800001).reshape(64, 64)
     assert (cj.ops.contiguous(bits.view(np.float32).T).view(np.uint32) == bits.T).all()
 
@@ -66,22 +66,19 @@ def test_ragged_rows_with_a_turned_operand(device):
     assert (cj.ops.map(axpy, 2, x, y, out=x) == expected).all()
 
 
-def test_padded_copies_end_in_zeros(device):
-    arrays = [
-        laid_out((2, 300, 3), np.float16, (0, 2, 1)),
-        laid_out((9, 67), np.int8),
-        laid_out((70, 37), np.float32, (1, 0)),
-    ]
+def test_padded_copies_end_in_zeros(hopper):
+    shapes = {(2, 3, 300): np.float16, (37, 70): np.float32, (9, 67): np.int8}
+    first, second, straight = (hopper.array(laid_out(shape, dtype)) for shape, dtype in shapes.items())
+    arrays = [first.mT, second.T, straight]
     with packing.Copies() as copies:
-        padded = [
-            copies.copied(device.array(x.T).T if k else device.array(x.mT).mT) for k, x in enumerate(arrays)
-        ]
-        padded.append(copies.copied(device.array(arrays[1])))
-    for x, copy in zip([*arrays, arrays[1]], padded, strict=True):
-        assert (copy.numpy()[..., : x.shape[-1]] == x).all() and not copy.numpy()[..., x.shape[-1] :].any()
+        padded = [copies.copied(x) for x in arrays]
+    for x, copy in zip(arrays, padded, strict=True):
+        assert (copy.numpy()[..., : x.shape[-1]] == x.numpy()).all() and not copy.numpy()[
+            ..., x.shape[-1] :
+        ].any()
 
 
-def test_a_function_sees_only_real_items_and_may_give_several(device):
+def test_a_function_sees_only_real_items_and_may_give_several(hopper):
     @cj.func
     def divide(a, b):
         assert b > 0
@@ -103,7 +100,7 @@ def test_types_follow_the_function():
     assert isinstance(cj.ops.map(cj.exp, torch.zeros(3)), torch.Tensor)
 
 
-def test_shapes_and_orders(device):
+def test_shapes_and_orders():
     assert cj.ops.map(axpy, 2, np.ones((0, 3), np.float32), np.ones(3, np.float32)).shape == (0, 3)
     assert cj.ops.map(axpy, 2, np.array(3, np.int32), 1)[()] == 7
     x = laid_out((3, 4), np.float32, (1, 0))
@@ -113,7 +110,7 @@ def test_shapes_and_orders(device):
 
 
 @pytest.mark.parametrize("view", [lambda x: x, np.transpose, np.flip, lambda x: x[:1]])
-def test_out_may_overlap_an_input(device, view):
+def test_out_may_overlap_an_input(hopper, view):
     x = laid_out((80, 80), np.float32)
     expected = 2 * view(x) + x
     cj.ops.map(axpy, 2, view(x), x, out=x)

@@ -45,7 +45,8 @@ def test_uniform_and_bernoulli_are_made_of_the_words(device):
     first = 2**32 - 100  # the counter carries into its second word
     bits, options = words(500, first), {"seed": SEED, "offset": 4 * first}
     assert (random.uniform(2000, **options).numpy() == (bits >> 8) / 2**24).all()
-    assert (random.bernoulli(2000, 0.25, **options).numpy() == (bits < 2**30)).all()
+    options["offset"] += 3  # within a block
+    assert (random.bernoulli(1997, 0.25, **options).numpy() == (bits[3:] < 2**30)).all()
     doubles = random.uniform(1000, seed=SEED, offset=2 * first, dtype=np.float64).numpy()
     assert (doubles == (bits.view(np.uint64) >> 11) / 2**53).all()
 
@@ -89,7 +90,7 @@ def test_distributions():
         (random.bernoulli, random.bernoulli_at, cj.bool_),
     ],
 )
-def test_a_stream_is_the_same_in_pieces_and_in_kernels(device, draw, at, dtype):
+def test_a_stream_is_the_same_in_pieces_and_in_kernels(hopper, draw, at, dtype):
     @cj.kernel
     def fill(out, seed: cj.u64):
         options = {} if dtype is cj.bool_ else {"dtype": dtype}
@@ -116,7 +117,7 @@ def test_uniform_never_reaches_its_upper_end(dtype):
     assert (random.uniform(100, 3, 3, seed=0, dtype=dtype).numpy() == 3).all()
 
 
-def test_arrays_as_parameters_seeds_and_offsets(device):
+def test_arrays_as_parameters_seeds_and_offsets(hopper):
     p, bits = np.array([0, 0.5, 1], np.float32), words(76)[1:301].reshape(100, 3)
     found = random.bernoulli((100, 3), p, seed=np.array([SEED], np.uint64), offset=np.array(1), dtype=np.int8)
     np.testing.assert_array_equal(found, (bits < p.astype(float) * 2**32).astype(np.int8), strict=True)

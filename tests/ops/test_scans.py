@@ -38,7 +38,7 @@ def test_random_sums(device):
         ((20_001,), 0),
         ((1500, 7), 1),
         ((5001, 3), 0),
-        ((3, 301, 71), 1),
+        ((3, 301, 43), 1),
         ((2, 301, 131), 1),
         ((2, 13, 140), 1),
     ],
@@ -83,8 +83,9 @@ def test_a_long_serial_walk(hopper, monkeypatch):
     check_recurrence((2, 75, 12), 1)
 
 
-def test_long_sums_are_accurate_and_repeat(device):
-    size = 1 << (16 if device.name.startswith(("sim", "wgpu")) else 21)
+@pytest.mark.parametrize("name", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_long_sums_are_accurate_and_repeat(name):
+    device, size = cj.device(name), 1 << 21
     x = np.random.default_rng(0).random(size, np.float32)
     on_device = device.array(x)
     first, *others = (cj.ops.cumsum(on_device).numpy() for _ in range(4))

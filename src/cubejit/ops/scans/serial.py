@@ -11,7 +11,7 @@ from cubejit.ops.scans.problem import Arrays, Operator, Problem, State
 _ITEMS = 32  # that a unit has on their way
 _SHORT = 16  # rows
 _LONG = 1 << 18  # rows, past which a sum in this order loses too much
-_WORD = 4  # bytes
+_TILE_ROWS = 256  # enough for tiles, which do better with ragged rows
 _BUSY_BYTES = 24 << 10  # on their way to each of a GPU's processors
 _CPU_COLUMNS = 16  # fewer fill no vector, and one unit takes them all
 
@@ -31,7 +31,8 @@ class Serial:
         size = problem.inputs[0].dtype.size
         on_their_way = problem.outer * problem.inner * size * self.batch
         is_busy = on_their_way >= _BUSY_BYTES * problem.device.target.processors
-        return problem.length <= _SHORT or (is_busy and _lanes(problem) * size >= _WORD)
+        is_ragged = _lanes(problem) < problem.lanes and problem.outer * problem.length >= _TILE_ROWS
+        return problem.length <= _SHORT or (is_busy and not is_ragged)
 
     def run(self, problem: Problem) -> None:
         outer, inner, lanes = problem.outer, problem.inner, _lanes(problem)

@@ -11,6 +11,8 @@ from cubejit.ops.scans.problem import Arrays, Operator, State, chosen
 from cubejit.ops.scans.records import Records, across_lanes, shuffled_up
 from cubejit.ops.scans.tiles import Tile, before_plane
 
+_AHEAD = 3 << 20  # bytes between the tile that a cube reads and the one that it asks the cache for
+
 
 @cj.func
 def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None, is_final: Any) -> None:
@@ -20,8 +22,6 @@ def scan(operator: Operator, arrays: Arrays, tile: Tile, records: Records | None
     if records is not None:
         _prefetch(arrays, tile)
     for stage, x in zip(stages, arrays.inputs, strict=True):
-        if tiling.ahead & 1:
-            cj.streamed(x.runs)
         stage.load(x)
     results = [
         stage if stage.items.dtype is out.runs.dtype else _Stage(tile, out.runs.dtype)
@@ -71,7 +71,7 @@ def _prefetch(arrays: Arrays, tile: Tile) -> None:
     """So that the memory stays busy while cubes wait for each other."""
     tiling = tile.tiling
     row_bytes = (inner := tiling.inner or 1) * sum(x.runs.dtype.size for x in arrays.inputs)
-    row = tile.top + tiling.ahead // (row_bytes * tiling.rows) * tiling.rows + cj.UNIT_POS * tiling.plane_rows
+    row = tile.top + _AHEAD // (row_bytes * tiling.rows) * tiling.rows + cj.UNIT_POS * tiling.plane_rows
     if tiling.planes > cj.UNIT_POS and row < tile.extents.rows:
         for x in arrays.inputs:
             x.prefetch(row * inner, tiling.plane_rows * inner)

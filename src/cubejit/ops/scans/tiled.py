@@ -14,17 +14,15 @@ from cubejit.ops.scans.records import Records
 from cubejit.ops.scans.tiles import Extents, Tile, Tiling
 
 _UNITS = 256
-_STAGED_BYTES = 96  # of shared memory, for each unit
+_STAGED_UNITS = 512
+_STAGED_BYTES = 96  # of shared memory, for each unit; more would leave the nearest cache too little
+_STAGED_ROW_BYTES = 192  # at most
 _MOST_ALONG = 64
-_NARROW = 128  # rows up to this long are staged
-_RAGGED_ACROSS = 2
-_RAGGED_REGISTERS = 32
 _REGISTERS = 64  # for a unit's stripes
-_ROW_BYTES = 128  # of a stripe, if the array is as wide
+_LINE = 128  # bytes of a row in a stripe, if the array is as wide
 _CPU_REGISTERS = 8
 _CPU_NARROW = 8  # a unit takes all of a row up to this long
 _LEAST_FILL = 0.7  # of tiles that hold whole scans, and so need nothing from each other
-_AHEAD = 3 << 20
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,9 @@ class Tiled:
     def of(problem: Problem) -> "Tiled":
         target = problem.device.target
         polls = target.has("progress") and target.has("atomic64")
-        is_narrow = problem.inner <= _NARROW and problem.inner * problem.inputs[0].dtype.size % _ROW_BYTES
-        if is_narrow and not problem.is_on_cpu:
+        row_bytes = problem.inner * problem.inputs[0].dtype.size
+        has_room = problem.inner * problem.words * _STAGED_UNITS <= target.shared_bytes
+        if row_bytes <= _STAGED_ROW_BYTES and row_bytes != _LINE and has_room and not problem.is_on_cpu:
             return Tiled(staged.scan, _staged_tiling(problem), polls)
         return Tiled(striped.scan, _striped_tiling(problem), polls)
 
@@ -80,35 +79,33 @@ def _staged_tiling(problem: Problem) -> Tiling:
     target, inner = problem.device.target, problem.inner
     pairs = zip(problem.inputs, problem.outputs, strict=True)
     item_bytes = sum(x.dtype.size + out.dtype.size * (out.dtype is not x.dtype) for x, out in pairs)
-    room = min(_STAGED_BYTES, target.shared_bytes // (2 * _UNITS))
-    width = min(target.plane_dim, _power_of_two(inner))
+    units, width = min(_STAGED_UNITS, target.max_cube_units), min(target.plane_dim, _power_of_two(inner))
+    room = min(_STAGED_BYTES, target.shared_bytes // (2 * units))
     along = cj.clamp(room * width // (item_bytes * inner), 1, _MOST_ALONG)
     along = along - 1 | 1 if width < target.plane_dim else along  # an odd step spreads over the banks
-    return _tiling(problem, along, cj.div_ceil(inner, width), width, inner)
+    return _tiling(problem, units, along, cj.div_ceil(inner, width), width, inner)
 
 
 def _striped_tiling(problem: Problem) -> Tiling:
-    inner, size = problem.inner, min(x.dtype.size for x in problem.inputs)
+    inner, lanes = problem.inner, math.gcd(problem.lanes, problem.inner)
     if problem.is_on_cpu and inner <= _CPU_NARROW:
-        return _tiling(problem, max(1, _CPU_REGISTERS // (inner * problem.words)), inner, 1, inner)
-    lanes = math.gcd(problem.lanes, inner)
-    width = min(
-        problem.device.target.plane_dim, _power_of_two(cj.div_ceil(min(inner, _ROW_BYTES // size), lanes))
-    )
-    across = lanes if problem.is_on_cpu or lanes == problem.lanes else max(lanes, _RAGGED_ACROSS)
-    registers = (
-        _CPU_REGISTERS if problem.is_on_cpu else _REGISTERS if lanes == problem.lanes else _RAGGED_REGISTERS
-    )
-    return _tiling(problem, max(1, registers // (across * problem.words)), across, width, None)
+        return _tiling(problem, _UNITS, max(1, _CPU_REGISTERS // (inner * problem.words)), inner, 1, inner)
+    columns = min(inner, _LINE // min(x.dtype.size for x in problem.inputs))
+    width = min(problem.device.target.plane_dim, _power_of_two(cj.div_ceil(columns, lanes)))
+    # Ragged rows end within sectors at a tile's sides, so their tiles are wider.
+    across = lanes if lanes == problem.lanes else max(lanes, 2)
+    along = (_CPU_REGISTERS if problem.is_on_cpu else _REGISTERS) // (across * problem.words)
+    needed = _power_of_two(cj.div_ceil(problem.outer * problem.length * width, _UNITS))
+    return _tiling(problem, _UNITS, cj.clamp(along, 1, needed), across, width, None)
 
 
-def _tiling(problem: Problem, along: int, across: int, width: int, inner: int | None) -> Tiling:
+def _tiling(problem: Problem, units: int, along: int, across: int, width: int, inner: int | None) -> Tiling:
     plane_dim = problem.device.target.plane_dim
     depth = plane_dim // width
-    planes = 1 if problem.outer * problem.length <= depth * along else _UNITS // plane_dim
+    planes = 1 if problem.outer * problem.length <= depth * along else units // plane_dim
     radix = max(planes, min(32, planes * plane_dim // _power_of_two(width * across)))
     lanes = math.gcd(problem.lanes, planes * depth * along * inner if inner else problem.inner)
-    return Tiling(along, across, width, depth, planes, radix, inner, lanes, _AHEAD)
+    return Tiling(along, across, width, depth, planes, radix, inner, lanes)
 
 
 def _power_of_two(least: int) -> int:

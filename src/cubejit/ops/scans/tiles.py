@@ -21,7 +21,6 @@ class Tiling:
     radix: int  # of the records; at least `planes`
     inner: int | None  # the problem's, if a tile has whole rows
     lanes: int  # the items that a unit moves at once
-    ahead: int  # bytes between the tile that a cube reads and the one that it asks the cache for
 
     @property
     def plane_rows(self) -> int:
