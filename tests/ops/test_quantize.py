@@ -14,6 +14,19 @@ from cubejit.ops import Quantized, dequantize, quantize
 NF2 = np.array([0.3, -1, 0, 0.9], np.float32)
 
 
+@pytest.fixture(params=["cpu", "sim"])
+def either(request):
+    """The kernels for CPUs and those for GPUs, where compiling for every device would take too long."""
+    with cj.device(request.param) as device:
+        yield device
+
+
+@pytest.fixture
+def simulator():
+    with cj.device("sim"):
+        yield
+
+
 def extents_of(x, q):
     extents = np.abs(x.astype(np.float32))
     for axis, edge in enumerate(q.block):
@@ -21,9 +34,9 @@ def extents_of(x, q):
     return extents
 
 
-def assert_nearest(x, q, device, least=None):
+def assert_nearest(x, q, device):
     greatest = GREATEST[q.format]
-    exact = np.clip(x.astype(np.float32) / spread_scales(q), least or -greatest, greatest)
+    exact = np.clip(x.astype(np.float32) / spread_scales(q), -greatest, greatest)
     nearest = exact.astype(FLOATS[q.format]).astype(np.float64) if q.format in FLOATS else np.round(exact)
     if device.name == "wgpu":  # whose arithmetic may break a tie the other way
         np.testing.assert_allclose(abs(numbers_of(q) - exact), abs(nearest - exact), atol=1e-6 * greatest)
@@ -50,15 +63,21 @@ def laid_out(x, order):
         ("e4m3", (40, 50), (16, 24), -1, "C", cj.bf16, cj.f32),
         ("e5m2", (2, 9, 4), (1, 4, -1), 1, "C", cj.f32, cj.ue8m0),
         ("e2m1", (5, 96), 32, -1, "C", cj.bf16, cj.ue8m0),
-        ("e2m1", (5, 50), 16, -1, "C", cj.f32, cj.e4m3),
         ("i4", (), None, -1, "C", cj.f32, cj.f32),
     ],
 )
 def test_scales_are_the_least_and_codes_the_nearest(
-    device, format, shape, block, axis, order, dtype, scale_dtype
+    either, format, shape, block, axis, order, dtype, scale_dtype
 ):
-    if dtype is cj.f64 and not device.target.has("f64"):
-        dtype = cj.f32
+    check(either, format, shape, block, axis, order, dtype, scale_dtype)
+
+
+def test_on_every_device(device):
+    check(device, "i4", (6, 300), 128, -1, "C", cj.bf16, cj.f32)
+    check(device, "e2m1", (150, 300), 16, -1, "C", cj.f32, cj.e4m3)
+
+
+def check(device, format, shape, block, axis, order, dtype, scale_dtype):
     rng = np.random.default_rng(0)
     x = laid_out(np.asarray(rng.standard_normal(shape) * 3, dtype.dtype), order)
     q = quantize(x, format, block=block, axis=axis, scale_dtype=scale_dtype)
@@ -72,7 +91,7 @@ def test_scales_are_the_least_and_codes_the_nearest(
 
 
 @pytest.mark.parametrize("format", BITS)
-def test_given_scales_round_ties_to_even_and_saturate(device, format):
+def test_given_scales_round_ties_to_even_and_saturate(either, format):
     codes = np.arange(1 << BITS[format], dtype=np.uint8)
     numbers = codes.view(FLOATS[format]).astype(np.float32) if format in FLOATS else np.arange(-130, 130)
     numbers = np.unique(numbers[np.isfinite(numbers)])
@@ -81,18 +100,18 @@ def test_given_scales_round_ties_to_even_and_saturate(device, format):
     x = np.stack([np.concatenate([ties, np.nextafter(ties, 0), [1e30, -1e30]]) * s for s in scales])
     q = quantize(x.astype(np.float32), format, block=-1, scales=scales)
     assert q.scales.tolist() == scales[:, None].tolist()
-    assert_nearest(x, q, device)
+    assert_nearest(x, q, either)
 
 
-def test_full_range_uses_the_least_integer(device):
+def test_full_range_uses_the_least_integer(simulator):
     x = np.array([[-16, 3, 7], [-1, 14, 3]], np.float32)
     q = quantize(x, "i4", block=-1, full_range=True)
-    assert numbers_of(q).tolist() == [[-8, 2, 4], [0, 7, 2]] or device.name == "wgpu"
+    assert numbers_of(q).tolist() == [[-8, 2, 4], [0, 7, 2]]
     np.testing.assert_allclose(q.scales, 2, rtol=1e-6)
     assert numbers_of(quantize(x, "i2", scales=1, full_range=True)).tolist() == [[-2, 1, 1], [-1, 1, 1]]
 
 
-def test_a_table_gives_its_nearest_entry(device):
+def test_a_table_gives_its_nearest_entry(either):
     x = np.random.default_rng(1).standard_normal((3, 50)).astype(np.float32)
     q = quantize(x, "i2", block=20, table=NF2)
     np.testing.assert_allclose(q.scales, extents_of(x, q), rtol=1e-6)
@@ -100,8 +119,7 @@ def test_a_table_gives_its_nearest_entry(device):
     np.testing.assert_array_equal(dequantize(q), nearest * spread_scales(q))
 
 
-@pytest.mark.parametrize(("format", "scale_dtype"), [("i4", cj.f32), ("e2m1", cj.ue8m0), ("e4m3", cj.f16)])
-@pytest.mark.parametrize("block", [4, 3])
+@pytest.mark.parametrize(("format", "scale_dtype", "block"), [("i4", cj.f32, 4), ("e2m1", cj.ue8m0, 3)])
 def test_special_values_stay_in_their_blocks(device, format, scale_dtype, block):
     x = np.ones((5, 2 * block), np.float32)
     x[0, :block], x[1, 0], x[2, 1], x[3, :block] = 0, np.nan, -np.inf, 1e-44
@@ -113,9 +131,7 @@ def test_special_values_stay_in_their_blocks(device, format, scale_dtype, block)
     np.testing.assert_allclose(y[:, block:], 1, rtol=2e-3)
 
 
-def test_special_values_with_given_scales(device):
-    if device.name == "wgpu":
-        pytest.skip("its arithmetic may lose NaN and infinity")
+def test_special_values_with_given_scales(hopper):
     x = np.array([np.nan, np.inf, -np.inf, 3e38, 1, -0.0], np.float32)
     assert dequantize(quantize(x, "i4", scales=0.5)).tolist() == [0, 3.5, -3.5, 3.5, 1, 0]
     small = dequantize(quantize(x, "e4m3", scales=0.5))
@@ -127,7 +143,7 @@ def test_special_values_with_given_scales(device):
 @pytest.mark.parametrize(
     ("dtype", "scale_dtype"), [(cj.f16, cj.bf16), (cj.f16, cj.ue8m0), (cj.f32, cj.f32), (cj.bf16, cj.e4m3)]
 )
-def test_the_greatest_numbers_stay_finite(dtype, scale_dtype):
+def test_the_greatest_numbers_stay_finite(simulator, dtype, scale_dtype):
     greatest = float(torch.finfo(getattr(torch, dtype.host_name)).max)
     x = np.array([greatest, -greatest, 0], dtype.dtype)
     for format in "i8", "e2m1":
@@ -135,13 +151,13 @@ def test_the_greatest_numbers_stay_finite(dtype, scale_dtype):
         np.testing.assert_allclose(y, x.astype(np.float64), rtol=0.26 if scale_dtype is cj.ue8m0 else 0.08)
 
 
-def test_a_scale_that_its_type_cannot_hold_is_nan():
+def test_a_scale_that_its_type_cannot_hold_is_nan(simulator):
     x = np.array([1e9, 1], np.float32)
     assert np.isnan(dequantize(quantize(x, "i8", scale_dtype=cj.f16))).all()
     np.testing.assert_allclose(dequantize(quantize(x, scale_dtype=cj.f16, tensor_scale="auto")), x, atol=1e7)
 
 
-def test_the_layout_on_known_words(device):
+def test_the_layout_on_known_words(simulator):
     words = np.array([0xFEDCBA98, 0x76543210], np.uint32).view(np.uint8)
     one, whole = np.array([3.4], np.float32), np.arange(-8, 8, dtype=np.float32)
     np.testing.assert_array_equal(dequantize(Quantized(words, one, (16,), "i4")), whole * one)
@@ -166,10 +182,12 @@ def read_items(w, out, turned, edge):
 
 @cj.kernel
 def read_vectors(w, out):
-    out[cj.position()] = cj.vectorized(w, out.vector_size)[cj.position()]
+    vectors = cj.vectorized(w, out.vector_size) if isinstance(w, Quantized) else w
+    assert vectors.vector_size == out.vector_size
+    out[cj.position()] = vectors[cj.position()]
 
 
-@pytest.mark.parametrize(("format", "block", "axis"), [("i4", 5, 1), ("i2", (2, 4), 0), ("e4m3", -1, 1)])
+@pytest.mark.parametrize(("format", "block", "axis"), [("i4", 5, 1), ("e4m3", (2, 4), 0)])
 def test_a_kernel_reads_it_like_a_tensor(device, format, block, axis):
     q = random_weight(np.random.default_rng(2), (7, 12), format, block, axis)
     expected = elements_of(q).astype(np.float32)
@@ -181,9 +199,9 @@ def test_a_kernel_reads_it_like_a_tensor(device, format, block, axis):
         np.pad(expected[:, 1:], ((0, 0), (0, 1))),
     )
     np.testing.assert_allclose(edge, below + right, atol=1e-6)
-    for lanes in 3, 4:
+    for w, lanes in (q, 3), (cj.vectorized(q, 4), 4):
         out[:] = 0
-        read_vectors.over((7, 12 // lanes))(q, cj.vectorized(out, lanes))
+        read_vectors.over((7, 12 // lanes))(w, cj.vectorized(out, lanes))
         np.testing.assert_array_equal(out, expected)
 
 

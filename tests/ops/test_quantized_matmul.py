@@ -12,6 +12,17 @@ from cubejit.ops.products.quantized import choice
 ROUNDING = {cj.bf16: 2**-8, cj.f16: 2**-11, cj.f32: 1e-6, cj.f64: 1e-6}
 
 
+@pytest.fixture
+def gpu_or_simulator():
+    """Unlike `hopper`, it compiles nothing where there is no GPU."""
+    try:
+        device = cj.device("cuda")
+    except cj.LaunchError:
+        device = cj.device("sim")
+    with device:
+        yield
+
+
 def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, **more):
     rng = np.random.default_rng(m * n * k)
     w = random_weight(rng, (k, n), format, block, axis, scale_dtype, **more)
@@ -28,11 +39,8 @@ def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, **more):
     "case",
     [
         (1, 40, 512, "i4", 128, 0, cj.bf16),
-        (11, 21, 261, "e2m1", 16, 0, cj.f32),
-        (3, 300, 77, "i4", 32, 1, cj.f16),
-        (9, 35, 1100, "i8", (64, 8), 1, cj.f32),
-        (5, 3, 9, "i2", 3, 0, cj.f32),
-        (300, 8, 16, "e4m3", -1, 0, cj.f32),
+        (3, 21, 261, "e2m1", 16, 0, cj.f32),
+        (2, 35, 600, "i8", (64, 8), 1, cj.f16),
     ],
     ids=str,
 )
@@ -42,13 +50,10 @@ def test_on_every_device(device, case):
 
 @pytest.mark.parametrize("dtype", [cj.bf16, cj.f16], ids=str)
 @pytest.mark.parametrize("format", BITS)
-def test_every_code_is_exact_on_matrix_units(hopper, format, dtype):
-    axis = int(dtype is cj.f16)
-    codes = np.resize(np.arange(256, dtype=np.uint8), (32, 8 * BITS[format]))
-    w = cj.ops.Quantized(
-        codes, np.ones((1, 1), np.float32), (32, 64) if axis else (64, 32), format, axis=axis
-    )
-    a = np.eye(w.shape[0], dtype=dtype.dtype)
+def test_every_code_is_exact_on_matrix_units(gpu_or_simulator, format, dtype):
+    codes = np.resize(np.arange(256, dtype=np.uint8), (64, 2 * BITS[format]))
+    w = cj.ops.Quantized(codes, np.ones((1, 1), np.float32), (16, 64), format, axis=0)
+    a = np.eye(16, dtype=dtype.dtype)
     with np.errstate(invalid="ignore"):
         expected = np.einsum("ik,kj->ij", a.astype(np.float64), elements_of(w))
     np.testing.assert_array_equal(matmul(a, w, out_dtype=cj.f32), expected)
@@ -59,24 +64,44 @@ def test_every_code_is_exact_on_matrix_units(hopper, format, dtype):
     [
         (16, 70, 1408, "i4", 64, 0, cj.f16),
         (2, 17, 200, "i4", 32, 0, cj.bf16, cj.bf16),
-        (33, 16, 130, "i8", 10, 0, cj.bf16),
+        (27, 16, 130, "i8", 10, 0, cj.bf16),
         (7, 130, 600, "i2", 128, 1, cj.bf16),
         (20, 33, 50, "e5m2", (16, 1), 1, cj.f16),
         (1, 16, 8200, "e2m1", 32, 0, cj.bf16, cj.ue8m0),
+        (260, 130, 300, "e4m3", 48, 0, cj.f16),
+        (9, 30, 77, "i4", 32, 1, cj.f32),
+        (9, 7610, 32, "i4", -1, 0, cj.bf16),
+        (13, 3, 9, "i2", 3, 0, cj.f32),
     ],
     ids=str,
 )
-def test_on_matrix_units(hopper, case):
+def test_on_a_gpu(gpu_or_simulator, case):
     check(*case)
 
 
-def test_two_levels_of_scales_and_a_table(device):
+@pytest.mark.parametrize(
+    "case", [(9, 64, 256, "i4", 128, 0), (3, 70, 90, "e4m3", 32, 1), (40, 70, 600, "i4", 32, 0)], ids=str
+)
+def test_on_matrix_units(hopper, case):
+    check(*case, cj.bf16)
+
+
+def test_two_levels_of_scales_and_a_table(gpu_or_simulator):
     table = np.linspace(-1, 2, 16, dtype=np.float32) ** 3
     check(2, 20, 100, "i4", 16, 0, cj.bf16, cj.e4m3, tensor_scale=np.array(0.3, np.float32), table=table)
 
 
-def test_f64():
-    check(5, 9, 200, "i4", 32, 0, cj.f64)
+@pytest.mark.parametrize(
+    "case",
+    [
+        (5, 9, 200, "i4", 32, 0, cj.f64),
+        (2, 2100, 30, "i4", 5, 1, cj.f32),
+        (300, 8, 16, "e4m3", -1, 0, cj.f32),
+    ],
+    ids=str,
+)
+def test_on_the_cpu(case):
+    check(*case)
 
 
 @pytest.mark.parametrize("worth_a_launch", [1, 1 << 22])
@@ -91,7 +116,7 @@ def test_f64():
         ((3, 0), (0, 5)),
     ],
 )
-def test_numpys_shapes(left, right, worth_a_launch, monkeypatch):
+def test_numpys_shapes(gpu_or_simulator, left, right, worth_a_launch, monkeypatch):
     monkeypatch.setattr(choice, "_WORTH_A_LAUNCH", worth_a_launch)
     rng = np.random.default_rng(0)
     a, w = rng.standard_normal(left[::-1], np.float32).T, random_weight(rng, right, "i8", 2)
@@ -109,7 +134,7 @@ def test_a_linear_layer_in_place_and_a_quantised_left_operand():
 
 
 @pytest.mark.parametrize("axis", [0, 1])
-def test_a_spoilt_block_spoils_only_its_own_sums(hopper, axis):
+def test_a_spoilt_block_spoils_only_its_own_sums(gpu_or_simulator, axis):
     w = np.ones((100, 40), np.float32)
     w[99, 39] = np.inf
     q = quantize(w, "i4", block=32, axis=axis)

@@ -78,18 +78,19 @@ class Conversion:
                 in_torch,
                 nbytes=nbytes,
                 tolerance=0.02,  # ties may break either way
-                compared=lambda q: _expanded(*q, x) if isinstance(q, tuple) else cj.ops.dequantize(q),
+                compared=lambda q: _expanded(q, x) if isinstance(q, tuple) else cj.ops.dequantize(q),
             )
         made: list[Any] = []
 
         def back_in_torch(torch: Any, x: Any) -> Any:
             made[:] = made or in_torch(torch, x)
-            return _expanded(made[0], made[1], x)
+            return _expanded(made, x)
 
         return Case((x,), lambda _: cj.ops.dequantize(q), back_in_torch, nbytes=nbytes, tolerance=0.02)
 
 
-def _expanded(codes: Any, scales: Any, like: Any) -> Any:
+def _expanded(parts: Sequence[Any], like: Any) -> Any:
+    codes, scales = parts
     return (codes.to(like.dtype) * scales.to(like.dtype)).view(like.shape)
 
 

@@ -137,6 +137,11 @@ class Parts:
         if self.count > 1:
             self.out, self.epilogue = splitting.new_parts(self.out, self.count, problem.sum_type), Epilogue()
 
+    @property
+    def stacked(self) -> cj.Array:
+        """`out`, with an axis for the parts even if there is only one."""
+        return self.out if self.count > 1 else self.out[None]
+
     def finish(self) -> None:
         if self.count > 1:
             splitting.add_up(self.out, self._problem.out, self._problem.epilogue)

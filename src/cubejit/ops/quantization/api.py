@@ -65,7 +65,7 @@ def quantize(
     if isinstance(tensor_scale, str) and (tensor_scale != "auto" or scales is not None):
         raise ArgumentTypeError('quantize: tensor_scale is a number, an array, or without scales "auto"')
 
-    layout = {
+    layout: dict[str, Any] = {
         "values": (values_shape(x.shape, axis, form.name), form.storage if table is None else cj.u8),
         "scales": (scales_shape(x.shape, edges), scale_type, packed_last(range(x.ndim), axis)),
         **({} if tensor_scale is None else {"tensor_scale": ((), cj.f32)}),

@@ -26,26 +26,15 @@ def expanded(function: str, q: Quantized, dtype: cj.DType | None = None) -> cj.A
     return out
 
 
-_RUNS = 4
-
-
 def decode(q: Quantized, out: cj.Array) -> None:
     if out.size:
         out = with_packed_last(out, q.axis)
         on_cpu = out.device.target.vector_bytes
         run = math.gcd(FORMATS[q.format].per_byte, out.shape[-1]) if on_cpu else vector_width(out)
-        runs = out.shape[-1] // run
-        each = 1 if on_cpu or runs < 32 * _RUNS else _RUNS
-        units = cj.div_ceil(runs, each)
-        _decode.over((*out.shape[:-1], units))(rows_of(q, run), cj.vectorized(out, run), units, each)
+        _decode.over((*out.shape[:-1], out.shape[-1] // run))(rows_of(q, run), cj.vectorized(out, run))
 
 
 @cj.kernel(checked=False)
-def _decode(rows: Rows, out: Any, units: int, each: cj.Const[int]) -> None:
-    """A unit has several runs of a row, so that their loads are in flight together."""
-    row, first = cj.position()[:-1], cj.position()[-1]
-    places = [first, *(min(first + n * units, out.shape[-1] - 1) for n in range(1, each))]
-    runs = [cj.vector(*rows.values(row, index, False)) for index in places]
-    for n, run in enumerate(runs):
-        if n == 0 or first + n * units < out.shape[-1]:
-            out[*row, places[n]] = cj.cast(run, out.dtype)
+def _decode(rows: Rows, out: Any) -> None:
+    position = cj.position()
+    out[position] = cj.cast(cj.vector(*rows.values(position[:-1], position[-1], False)), out.dtype)

@@ -17,8 +17,9 @@ _MINUS_ZERO = 0x8000_8000
 _BOTH = 0x1_0001
 
 
-def joined(low: Any, high: Any, dtype: cj.DType) -> Any:
-    return cj.reinterpret(cj.cast(cj.vector(low, high), dtype), cj.u32)
+def joined(two: Any, dtype: cj.DType) -> Any:
+    """A vector of two floats, rounded."""
+    return cj.reinterpret(cj.cast(two, dtype), cj.u32)
 
 
 def halves(pair: Any, dtype: cj.DType) -> Any:
@@ -30,32 +31,40 @@ def interleaved(first: Any, second: Any) -> tuple[Any, Any]:
     return _bytes(first, second, 0x5410), _bytes(first, second, 0x7632)
 
 
+def unit(form: Format, dtype: cj.DType) -> float:
+    """What `decoded` gives for 1."""
+    return 2.0**-6 if dtype is cj.bf16 and not form.float_type else 1
+
+
 def decoded(word: Any, form: Format, dtype: cj.DType) -> list[Any]:
     """Every code is exact in both types."""
-    shifts, mantissa = range(0, 16, form.bits), _MANTISSA[dtype]
     if form.float_type is cj.e2m1:
-        return [_from_e2m1(word, shift, dtype) for shift in shifts]
+        return [_from_e2m1(word, shift, dtype) for shift in range(0, 16, form.bits)]
     if form.float_type:
         pairs = _from_small_floats(word, form.float_type)
-        return pairs if dtype is cj.f16 else [joined(*halves(pair, cj.f16), dtype) for pair in pairs]
-    # In the low bits of this power of two, a code counts units.
-    power, sign = _twice(2**mantissa, dtype), 1 << form.bits - 1
-    if form.bits > mantissa:  # the sign finds no room there, and instead doubles the power that is subtracted
-        parts = [[_masked(word >> shift, mask, power) for mask in (sign - 1, sign)] for shift in shifts]
-        return [_fma(excess, _twice(-1, dtype), raised, dtype) for raised, excess in parts]
-    raised = [_masked(word >> shift, 2 * sign - 1, power | sign * _BOTH) for shift in shifts]
-    return [_fma(pair, _twice(1, dtype), _twice(-(2**mantissa) - sign, dtype), dtype) for pair in raised]
+        return pairs if dtype is cj.f16 else [joined(halves(pair, cj.f16), dtype) for pair in pairs]
+    places = range(0, 8, form.bits)
+    return [_from_integer(word >> byte, place, form, dtype) for byte in (0, 8) for place in places]
 
 
 def multiplier(low: Any, high: Any, dtype: cj.DType, is_exact: bool) -> Callable[[Any], Any]:
     """Multiplies pairs by two f32, which `dtype` holds if `is_exact`, and rounds the products."""
     if dtype is cj.f16 and not is_exact:  # a scale may be out of its range where the products are not
-        return lambda pair: joined(*halves(pair, dtype) * cj.vector(low, high), dtype)
-    rounded = joined(low, high, dtype)
+        return lambda pair: joined(halves(pair, dtype) * cj.vector(low, high), dtype)
+    rounded = joined(cj.vector(low, high), dtype)
     if is_exact:
         return lambda pair: _fma(pair, rounded, _MINUS_ZERO, dtype)
-    rest = joined(*cj.vector(low, high) - halves(rounded, dtype), dtype)
+    rest = joined(cj.vector(low, high) - halves(rounded, dtype), dtype)
     return lambda pair: _fma(pair, rounded, _fma(pair, rest, _MINUS_ZERO, dtype), dtype)
+
+
+def _from_integer(word: Any, place: int, form: Format, dtype: cj.DType) -> Any:
+    """Set into the low byte of a base, a code counts steps. In bf16, only zero has room for a byte."""
+    base, step = (1024, 1.0) if dtype is cj.f16 else (0, 2.0**-133)
+    sign, one = 1 << form.bits - 1, unit(form, dtype)
+    raised = _masked(word, 2 * sign - 1 << place, _twice(base, dtype) | (sign << place) * _BOTH)
+    factor = one / (step * 2**place)
+    return _fma(raised, _twice(factor, dtype), _twice(-base * factor - sign * one, dtype), dtype)
 
 
 def _from_e2m1(word: Any, shift: int, dtype: cj.DType) -> Any:
@@ -72,7 +81,7 @@ def _from_small_floats(word: Any, small: cj.DType) -> list[Any]:
         return [word << 8 & 0xFF00_FF00, word & 0xFF00_FF00]
 
     def widened(two: Any) -> Any:
-        return joined(*cj.f32(cj.reinterpret(two, small)), cj.f16)
+        return joined(cj.f32(cj.reinterpret(two, small)), cj.f16)
 
     twos = cj.reinterpret(_bytes(word, word, 0x3120), cj.u16)
     if not cj.target().has("mma.e4m3"):
@@ -93,7 +102,7 @@ def _masked(word: Any, mask: int, flipped: Any) -> Any:
 
 def _fma(a: Any, b: Any, c: Any, dtype: cj.DType) -> Any:
     def in_f32(*pairs: Any) -> Any:
-        return joined(*cj.fma(*(halves(pair, dtype) for pair in pairs)), dtype)
+        return joined(cj.fma(*(halves(pair, dtype) for pair in pairs)), dtype)
 
     return _instruction(f"fma.rn.{dtype}x2 %0, %1, %2, %3;", in_f32, *map(cj.u32, (a, b, c)))
 

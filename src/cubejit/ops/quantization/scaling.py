@@ -38,7 +38,7 @@ class Coding:
         wanted = cj.reinterpret(extent, cj.f32) / (greatest * headroom)
         most = _greatest(self.dtype) * (1 - 2.0**-22) / cj.max(greatest + self.full_range, 1)
         if overall is not None:
-            factor = cj.f32(overall[()])
+            factor = abs(overall[()])
             wanted, most = wanted / factor, cj.min(most / factor, _greatest(dtype))
         is_finite = extent < _INFINITY
         wanted = cj.max(cj.min(wanted, most), _LEAST)

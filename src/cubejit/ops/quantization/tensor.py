@@ -50,14 +50,17 @@ class Quantized:
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> Any:
+        """The number of elements."""
         return math.prod(self.shape)
 
     @property
     def T(self) -> Self:
+        """A matrix's transpose, in the same memory."""
         if self.ndim > 2:
             raise ShapeError("Quantized: .T is for up to two axes; .mT swaps the last two of more")
         return self.mT if self.ndim == 2 else self
@@ -80,25 +83,33 @@ class Quantized:
         return _view(self)[key]
 
     def read_checked(self, position: Any) -> Any:
+        """In a kernel, the element at this position, or 0 outside."""
         return _view(self).read_checked(position)
 
     def read_masked(self, position: Any, other: Any) -> Any:
+        """In a kernel, the element at this position, or `other` outside."""
         return _view(self).read_masked(position, other)
 
     def is_in_bounds(self, position: Any) -> Any:
+        """In a kernel, whether there is an element at this position."""
         return _view(self).is_in_bounds(position)
 
     @property
     def flat(self) -> Any:
+        """In a kernel, the elements in C order, on one axis."""
         return _view(self).flat
 
     @property
     def unchecked(self) -> Any:
+        """In a kernel, the same elements without bounds checks."""
         return _view(self).unchecked
 
     def vectorized(self, lanes: int) -> Any:
-        """What `cj.vectorized` gives in a kernel."""
-        assert self.shape[-1] % lanes == 0, f"Vectors of {lanes} do not divide a length of {self.shape[-1]}."
+        """What `cj.vectorized` gives."""
+        left = self.shape[-1] % lanes
+        if cj.is_const(left) and left:
+            raise ShapeError(f"Quantized: vectors of {lanes} do not divide the last axis of {self.shape}")
+        assert left == 0, f"Vectors of {lanes} do not divide a length of {self.shape[-1]}."
         return _view(self, lanes)
 
 
@@ -218,7 +229,7 @@ def _swapped(x: Any, first: int, second: int) -> Any:
 
 
 def _view(q: Quantized, lanes: int = 0) -> Any:
-    if not isinstance(q.values, cj.Tensor):
+    if not (lanes or isinstance(q.values, cj.Tensor)):
         raise TypeError("A quantised tensor is read in a kernel. On the host, call cj.ops.dequantize.")
     shape = (*q.shape[:-1], q.shape[-1] // lanes) if lanes else q.shape
     return cj.View(_Items(q, shape, lanes), _Unmoved(shape))
@@ -241,7 +252,7 @@ class _Items:
 
     tensor: Quantized
     shape: tuple[Any, ...]
-    lanes: cj.Const[int]
+    vector_size: cj.Const[int]  # 0 for scalars
 
     @property
     def dtype(self) -> Any:
@@ -249,11 +260,11 @@ class _Items:
 
     def __getitem__(self, key: Any) -> Any:
         position, q = key if isinstance(key, tuple) else (key,), self.tensor
-        if not self.lanes:
+        if not (lanes := self.vector_size):
             return self._run(position, 1)[0]
         # A vector along the packed axis is read in whole bytes, if it has them.
-        run = self.lanes if q.axis == q.ndim - 1 and self.lanes % FORMATS[q.format].per_byte == 0 else 1
-        count = self.lanes // run
+        run = lanes if q.axis == q.ndim - 1 and lanes % FORMATS[q.format].per_byte == 0 else 1
+        count = lanes // run
         runs = [self._run((*position[:-1], position[-1] * count + n), run) for n in range(count)]
         return cj.vector(*(value for values in runs for value in values))
 

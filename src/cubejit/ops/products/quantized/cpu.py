@@ -8,15 +8,14 @@ from cubejit.ops.products.registers import Parts
 from cubejit.ops.quantization.rows import Rows
 from cubejit.ops.quantization.tensor import rows_of
 
-MOST_ROWS = 256
-
+_MOST_ROWS = 256
 _TILES_EACH = 8  # of columns, for a cube of `_dots`
 _SWEEP_WORDS, _SWEEP_DEPTH = 256, 8
 _LEAST_PART = 256  # of k
 
 
-def can_run(a: cj.Array) -> bool:
-    return a.device.target.vector_bytes > 0
+def suits(a: cj.Array, rows: int, along_k: bool) -> bool:
+    return a.device.target.vector_bytes > 0 and rows <= _MOST_ROWS
 
 
 def run(problem: QuantizedProblem) -> None:
@@ -34,9 +33,8 @@ def run(problem: QuantizedProblem) -> None:
     else:
         counts = cj.div_ceil(n, per_word * _SWEEP_WORDS), cj.div_ceil(m, rows)
         parts = Parts(problem, k, min(target.processors // (counts[0] * counts[1]), k // _LEAST_PART))
-        out = parts.out if parts.count > 1 else parts.out[None]
         launch = _sweeps[(*counts, parts.count), units]
-        launch(problem.a, weight, out, parts.epilogue, parts.steps_each, rows, problem.sum_type)
+        launch(problem.a, weight, parts.stacked, parts.epilogue, parts.steps_each, rows, problem.sum_type)
         parts.finish()
 
 

@@ -12,11 +12,11 @@ from cubejit.ops.products.registers import as_matrix
 from cubejit.ops.quantization.rows import Rows
 from cubejit.ops.quantization.tensor import rows_of
 
-MOST_ROWS = 16
+_MOST_ROWS = 16
 
 
-def can_run(a: cj.Array) -> bool:
-    return True
+def suits(a: cj.Array, rows: int, along_k: bool) -> bool:
+    return rows <= _MOST_ROWS
 
 
 def run(problem: QuantizedProblem) -> None:

@@ -1,78 +1,53 @@
-"""The path for f16 and bf16 on NVIDIA's matrix units: how a product is shared among cubes and planes."""
-
-from dataclasses import dataclass
+"""The path for a few rows of f16 or bf16 on NVIDIA's matrix units: how cubes and planes share the product."""
 
 import cubejit as cj
 from cubejit.ops.parts import packing
-from cubejit.ops.products.quantized.mma_kernel import GROUP, QUAD, TILE, VECTOR, Layout, multiply, scales_sums
+from cubejit.ops.products.cpu import evenly
+from cubejit.ops.products.quantized.lanes import MEMBERS, TILE, run_along_k
+from cubejit.ops.products.quantized.mma_kernel import BAND, VECTOR, Layout, multiply
 from cubejit.ops.products.quantized.problem import QuantizedProblem
 from cubejit.ops.products.registers import Parts, vector_width, with_registers
-from cubejit.ops.quantization.tensor import rows_of, scales_of
+from cubejit.ops.quantization.tensor import rows_of
 
-MOST_ROWS = 192
+_MOST_ROWS = {True: 128, False: 64}  # by whether the weight is packed along k
+_RUN_ALONG_N = 16
+_LEAST_STEPS = 2  # for a plane, if k is split among cubes
 
 
-def can_run(a: cj.Array) -> bool:
-    return a.dtype.size == 2 and a.device.target.has("ldmatrix") and a.device.target.has("mma.bf16")
+def suits(a: cj.Array, rows: int, along_k: bool) -> bool:
+    has_units = a.device.target.has("ldmatrix") and a.device.target.has("mma.bf16")
+    return has_units and a.dtype.size == 2 and rows <= _MOST_ROWS[along_k]
 
 
 def run(problem: QuantizedProblem) -> None:
-    plan(problem).run(problem)
+    (m, k), n, along_k, target = problem.a.shape, problem.n, problem.along_k, problem.target
+    bands = cj.div_ceil(evenly(m, BAND * (4 if along_k else 2)), BAND)
+    length = run_along_k(problem.format) if along_k else _RUN_ALONG_N
+    tiles = _tiles(n, bands, target.processors) if along_k else length // 2
+    down, across = cj.div_ceil(m, bands * BAND), cj.div_ceil(n, tiles * TILE)
+    if bands == 1:
+        registers, planes = 128, 8 if along_k else 16
+    else:  # a processor has room for 8 such planes
+        registers, planes = 255, 8 if down * across <= target.processors else 4
+
+    depth = MEMBERS * (length if along_k else VECTOR)
+    steps = cj.div_ceil(k, depth)
+    parts = Parts(problem, steps, min(target.processors // (down * across), steps // (planes * _LEAST_STEPS)))
+    a = problem.a if vector_width(problem.a) == VECTOR else packing.copied(problem.a)
+    checked = k % depth > 0 or n % (tiles * TILE) > 0
+    with_registers(multiply, registers)[(down, across, parts.count), planes * target.plane_dim](
+        cj.vectorized(a.view(cj.u32), 4),
+        rows_of(problem.weight, length),
+        parts.stacked,
+        parts.epilogue,
+        steps,
+        parts.steps_each if parts.count > 1 else None,
+        Layout(a.dtype, along_k, tiles, bands, bands <= 2, checked, down == 1),
+    )
+    parts.finish()
 
 
-def plan(problem: QuantizedProblem) -> "Mma":
-    form, processors = problem.format, problem.target.processors
-    groups = cj.div_ceil(problem.m, GROUP * cj.div_ceil(problem.m, 4 * GROUP))
-    if not problem.along_k:
-        return Mma(16, 8, min(groups, 2), 8, 1, True, 2, 255)
-    block = scales_of(problem.weight).block
-    runs = [words * form.per_word for words in (4, 2)]
-    run = next((run for run in runs if scales_sums(block, run)), runs[0])
-    tiles = next((tiles for tiles in (4, 2) if problem.n >= 0.9 * processors * tiles * TILE), 1)
-    return Mma(run, tiles, groups, 8, 1, True, 1, 255)
-
-
-@dataclass(frozen=True)
-class Mma:
-    length: int  # of a run
-    tiles: int
-    groups: int
-    planes: int
-    runs: int
-    ahead: bool
-    splits: int
-    registers: int | None
-    streamed: bool = True
-
-    def run(self, problem: QuantizedProblem) -> None:
-        m, n, k, a = problem.m, problem.n, problem.k, problem.a
-        a = a if vector_width(a) == VECTOR else packing.copied(a)
-        depth = QUAD * self.runs * (self.length if problem.along_k else VECTOR)
-        steps, width = cj.div_ceil(k, depth), self.tiles * TILE
-        parts = Parts(problem, steps, self.splits)
-        checked = k % depth > 0 or (not problem.along_k and n % width > 0)
-        down = cj.div_ceil(m, self.groups * GROUP)
-        layout = Layout(
-            a.dtype,
-            problem.along_k,
-            self.tiles,
-            self.groups,
-            self.runs,
-            self.ahead,
-            checked,
-            parts.count > 1,
-            down == 1 and self.streamed,
-        )
-        launch = with_registers(multiply, self.registers)[
-            (down, cj.div_ceil(n, width), parts.count), self.planes * problem.target.plane_dim
-        ]
-        launch(
-            cj.vectorized(a.view(cj.u32), 4),
-            rows_of(problem.weight, self.length),
-            parts.out,
-            parts.epilogue,
-            steps,
-            parts.steps_each,
-            layout,
-        )
-        parts.finish()
+def _tiles(n: int, bands: int, processors: int) -> int:
+    """More share each load of `a`, but the cubes must fill the device: with one band, two to a processor."""
+    choices, cubes = ((2,), 2 * processors) if bands == 1 else ((4, 2), processors)
+    return next((tiles for tiles in choices if n >= 0.9 * cubes * tiles * TILE), 1)
