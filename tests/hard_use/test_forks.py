@@ -61,6 +61,28 @@ os.write(signal_forked, b"!")
     assert printed_by(PRELUDE + script, tmp_path) == "5 True\n" * 2
 
 
+def test_a_child_loads_the_module_that_another_thread_was_loading(tmp_path):
+    script = """
+parent, loading, forked = os.getpid(), threading.Event(), threading.Event()
+
+def pause(event, args):
+    if event == "exec" and "reductions" in args[0].co_filename and os.getpid() == parent:
+        loading.set()
+        forked.wait()
+
+def add_up():
+    print(cj.ops.sum(np.arange(5)), flush=True)
+
+sys.addaudithook(pause)
+(thread := threading.Thread(target=add_up, daemon=True)).start()
+loading.wait()
+in_child(add_up)
+forked.set()
+thread.join()
+"""
+    assert printed_by(PRELUDE + script, tmp_path).split() == ["10"] * 2
+
+
 def test_a_child_is_refused_its_parents_gpu_and_has_the_cpu(gpu, tmp_path):
     script = """
 gpu, one = cj.device(sys.argv[1]), lambda: 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -36,4 +38,14 @@ def _free_locks() -> None:
             lock._at_fork_reinit()
 
 
+def _forget_unfinished_imports() -> None:
+    """Our modules load on first use. A child would wait for ever for one that another thread was loading."""
+    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
+    for name in [name for name in [*locks] if name.startswith("cubejit.")]:
+        locks.pop(name, None)
+        if name in sys.modules and getattr(sys.modules[name].__spec__, "_initializing", False):
+            del sys.modules[name]
+
+
 in_child(_free_locks)
+in_child(_forget_unfinished_imports)
