@@ -461,3 +461,39 @@ def test_converted_values_are_padded(device, capfd):
 
     kernel.over(1)(np.array([12], np.int32))
     assert capfd.readouterr().out == "[    12]\n"
+
+
+@cj.func
+def add_up(items):
+    total = 0
+    for item in items:
+        total += item
+    return total
+
+
+@cj.func
+def floats_first_from_the_second_turn(floats, integers, out, depth):
+    """The loop in `add_up` is reached once while `first` is a constant, and then twice."""
+    for _ in range(len(out)):
+        if depth:
+            floats_first_from_the_second_turn(floats, integers, out, depth - 1)
+            continue
+        first, k = True, 0
+        while k < len(out):
+            for j, items in enumerate([integers, floats, integers]):
+                if j == 1 or not first:
+                    out[j] = cj.i64(add_up(items))
+            first, k = False, k + 1
+        for j, items in enumerate([integers, floats]):
+            if j or not first:
+                out[3 + j] = cj.i64(add_up(items))
+
+
+@pytest.mark.parametrize("depth", [0, 3])
+def test_a_loop_does_not_take_the_types_of_another_call_of_its_helper(device, depth):
+    @cj.kernel
+    def store(floats, integers, out):
+        floats_first_from_the_second_turn(floats, integers, out, depth)
+
+    store[1, 1](np.ones(2, np.float32), np.array([2**60 + 1, 2]), out := np.zeros(5, np.int64))
+    assert out.tolist() == [2**60 + 3, 2, 2**60 + 3, 2**60 + 3, 2]

@@ -41,17 +41,31 @@ class Lesson:
     is_new: bool = True
     carried: dict[str, DType] = field(default_factory=dict)
     inner: dict[Any, Lesson] = field(default_factory=dict)
+    visits: Counter[Any] = field(default_factory=Counter)  # of the loops inside, by their place
 
     @staticmethod
     def here() -> Lesson:
         trace = current()
         frames = traceback.walk_stack(sys._getframe())
-        since_outer_loop = itertools.takewhile(
-            lambda at: at[0].f_code is not _trace_iteration.__code__, frames
-        )
+        since_outer_loop = itertools.takewhile(lambda at: at[0].f_code is not Lesson.around.__code__, frames)
         calls = tuple(call_chain(reversed(list(since_outer_loop))))
         trace.visits[calls] += 1
         return trace.lessons.setdefault((calls, trace.visits[calls]), Lesson())
+
+    def around(self, iteration: Body) -> Any:
+        """Runs an iteration of this loop. The loops inside find their lessons here.
+
+        Those at one place in the source go by their order, which says nothing once their number has changed.
+        """
+        trace = current()
+        outer = trace.lessons, trace.visits
+        trace.lessons, trace.visits = self.inner, Counter()
+        try:
+            return iteration()
+        finally:
+            trace.mix_ups += any(self.visits.get(at, count) != count for at, count in trace.visits.items())
+            self.visits = Counter({**self.visits, **trace.visits})
+            trace.lessons, trace.visits = outer
 
 
 def trace_loop(
@@ -66,7 +80,8 @@ def trace_loop(
     paths = [Path(scope.watch(), None, op)]
     header = Join(paths, scope.names, varying)
     rewind = scopes.checkpoint()
-    unsettled, may_stay_unsettled = trace.unsettled_loops, lesson.is_new and trace.loop_depth >= DEEP
+    unsettled, mix_ups = trace.unsettled_loops, trace.mix_ups
+    may_stay_unsettled = lesson.is_new and trace.loop_depth >= DEEP and not trace.settles_at_once
     lesson.is_new = False
     for _ in range(MAX_RETRACES):
         region = Region(args=header.new_values(None))
@@ -74,6 +89,12 @@ def trace_loop(
         with scopes.entered(scope, region):
             header.install(region.args)
             repeats, failure = _trace_iteration(scope, iteration, lesson)
+            if trace.mix_ups > mix_ups:  # its types may be too wide, and so may all that it taught
+                lesson.inner, lesson.visits = {}, Counter()
+                trace.mix_ups, trace.unsettled_loops = mix_ups, unsettled
+                trace.settles_at_once = True  # or unsettled loops would cause the same again
+                rewind()
+                continue
             if repeats:
                 paths = [*paths, Path(scope.watch(), None, trace.op(ops.YIELD))]
             trace.line = op.line
@@ -130,18 +151,16 @@ def _is_variable(thing: Any) -> bool:
 def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[bool, Exception | None]:
     """Says whether units get to the end of the body, and what stopped the trace if anything did."""
     trace = current()
-    outer = trace.lessons, trace.visits
-    trace.lessons, trace.visits = lesson.inner, Counter()
+    body = functools.partial(iteration, functools.partial(_keep_going_if, scope))
     trace.loop_depth += 1
     try:
-        return scopes.run_to_end(lambda: iteration(functools.partial(_keep_going_if, scope)))[0], None
+        return scopes.run_to_end(lambda: lesson.around(body))[0], None
     except ForbiddenChangeError:
         raise
     except Exception as error:
         # It may come from a value that was taken for a constant and has changed by now.
         return True, error
     finally:
-        trace.lessons, trace.visits = outer
         trace.loop_depth -= 1
 
 

@@ -134,7 +134,7 @@ class Loop:
             start = Scope.around(scopes.new_block(), None, self.body, test).watch()
             rewind = scopes.checkpoint()
             try:
-                return self._breakable(lambda: self._unrolled_while(test, start), test)
+                return self._breakable(lambda: self._unrolled_while(test, start, lesson), test)
             except _NeedsRunTime:
                 lesson.at_run_time = True
                 rewind()
@@ -147,7 +147,7 @@ class Loop:
                 return jump
         return self._else()
 
-    def _unrolled_while(self, test: Body, start: Snapshot) -> Jump | None:
+    def _unrolled_while(self, test: Body, start: Snapshot, lesson: Lesson) -> Jump | None:
         trace = current()
         size, jumps, movable = trace.size, _recorded_jumps(), True
         for count in itertools.count():
@@ -156,7 +156,8 @@ class Loop:
                 break
             if condition is not True:
                 raise _NeedsRunTime
-            if jump := self._iterate():
+            # A run-time loop would begin with the same iteration, so it must not learn it all again.
+            if jump := (self._iterate() if count else lesson.around(self._iterate)):
                 return jump
             too_long = count >= UNROLLED_WHILE and trace.size > size
             if movable and (too_long or _recorded_jumps() > jumps):

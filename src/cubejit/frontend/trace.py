@@ -62,6 +62,8 @@ class Trace(Builder):
         self.lessons: dict[Any, Lesson] = {}  # what tracing a loop taught, for when it is traced again
         self.loop_depth = 0
         self.unsettled_loops = 0  # recorded wrongly, so that a loop around them must be traced again
+        self.settles_at_once = False  # however deep a loop is
+        self.mix_ups = 0  # times that a loop may have been given the lesson of another
         self.visits: Counter[Any] = Counter()
         self.positions: dict[str, Value] = {}
         self.freed: list[Buffer] = []
