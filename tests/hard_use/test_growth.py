@@ -43,6 +43,13 @@ def test_the_cpus_code_for_large_kernels_is_right(most_blocks, monkeypatch):
         loads[1, 41](x, 8 * count)
 
 
+def test_a_long_wait_for_nvrtc_is_announced(monkeypatch):
+    monkeypatch.setattr("cubejit.backends.cuda.compiler.MANY_BRANCHES", 20)
+    # Warnings are errors here, so this also shows that it comes before the wait.
+    with pytest.raises(RuntimeWarning, match=r"`loads` has \d\d branches .* may take minutes"):
+        loads[1, 64].compile(np.zeros((64, 64), np.float32), 8 * 20, target="cuda:sm_90")
+
+
 @cj.func
 def nest(depth, n, total, last):
     """Each level widens `total` late, and `last` is a float only where no loop is left."""
@@ -69,3 +76,23 @@ def test_loops_nested_deeply_keep_their_types():
     store[1, 1](out := np.zeros(2), 2)
     total, last = nest(depth, 2, 0, 0)
     assert out.tolist() == [total, last >> 1]
+
+
+@cj.func
+def nested_whiles(x, value, depth):
+    if depth == 0:
+        return value + x[1, 0]
+    while True:
+        value = nested_whiles(x, value, depth - 1)
+        if value > x[0, 0]:
+            return value
+
+
+def test_loops_that_begin_unrolled_are_not_traced_twice_at_each_level(monkeypatch):
+    @cj.kernel
+    def nest(x, depth: cj.Const[int]):
+        x[0, 0] = nested_whiles(x, 0, depth)
+
+    monkeypatch.setattr(cache, "binary_for", lambda compiler, source: b"")
+    work_for(nest, 1, "cpu")
+    assert (work_for(nest, 10, "cpu") < 5.5 * work_for(nest, 5, "cpu")).all()

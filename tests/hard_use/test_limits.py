@@ -11,6 +11,7 @@ import pytest
 
 import cubejit as cj
 from cubejit.backends.cpu import compiler
+from cubejit.backends.cuda.compiler import MANY_BRANCHES
 from cubejit.frontend import kernels, scopes, trace
 
 
@@ -165,4 +166,4 @@ def test_the_manual_states_the_limits():
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
     stated = {int(number.replace(",", "")) for number in re.findall(r"\d[\d,]*\d", page)}
     limits = trace.MAX_OPERATIONS, trace.MAX_STEPS, scopes.MAX_DEPTH, kernels.RECURSION_LIMIT
-    assert {*limits, compiler.MOST_BLOCKS} <= stated
+    assert {*limits, compiler.MOST_BLOCKS, MANY_BRANCHES} <= stated

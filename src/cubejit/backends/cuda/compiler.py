@@ -18,6 +18,7 @@ from cubejit.targets.cuda import architecture
 
 __all__ = ["CudaCompiler", "CudaSource"]
 
+MANY_BRANCHES = 3000  # NVRTC's optimiser and its assembler both take time quadratic in their number
 _LONGEST_LOG = 4000
 _SERIALISED = ("Potential Performance Loss", "warpgroup.wait is injected")  # wgmmas that cannot overlap
 _ASKING_FOR_LINES = (
@@ -68,6 +69,14 @@ class CudaCompiler(Compiler):
         if self._arch not in nvrtc.nvrtcGetSupportedArchs()[1]:
             raise CompileError(f"{version} cannot compile for sm_{self._arch}. Use a newer GPU or the CPU.")
         assert isinstance(source, CudaSource)
+        if (branches := source.text.count("if (")) > MANY_BRANCHES:
+            warnings.warn(
+                f"`{source.program.name}` has {branches:,} branches and checks once it is unrolled, so "
+                f"{version} may take minutes, and Ctrl-C waits for it. Use a run-time loop, "
+                "`for k in range(n)`, for the longest repetition.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         flags += [f"-D{ENTRY}={source.entry}", *["--generate-line-info"] * bool(source.text_with_lines)]
         text = source.text_with_lines or source.text
         _, unit = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
