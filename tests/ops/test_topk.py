@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import cubejit as cj
-from cubejit.ops.selection import merging, sieving
+from cubejit.ops.selection import inserting, merging, sieving
 
 
 def check(x, k, axis=-1, largest=True):
@@ -33,6 +33,11 @@ def numbers(shape, dtype, seed=0):
 )
 def test_every_device(device, shape, k, axis, dtype, largest):
     check(numbers(shape, dtype)[..., ::-1], k, axis, largest)
+
+
+def test_a_unit_for_each_short_row(device, monkeypatch):
+    monkeypatch.setattr(inserting, "_BUSY", 0)
+    check(numbers((2, 19, 70), cj.f16), 5, 1)
 
 
 @pytest.mark.parametrize("name", ["sim", pytest.param("cuda", marks=pytest.mark.gpu)])

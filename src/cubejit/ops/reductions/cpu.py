@@ -95,17 +95,15 @@ def run(problem: Problem) -> None:
     is_along = reduced.distance < kept.distance
     is_narrow = kept.step == 1 and reduced.step == kept.size <= _SHORT_ROW and reduced.size >= _WALK
     is_long = reduced.size > _SHORT_ROW and (is_along or kept.size < _NEAR)
-    if (is_long or is_narrow) and problem.stage.operator.is_commutative:
-        is_many = kept.size >= _STREAMS and reduced.size <= _ROW_PIECE // 2
-        rows = (
-            _Rows(1, _STREAMS, kept.size)
-            if is_narrow
-            else _Rows(_STREAMS, 1)
-            if is_many
-            else _Rows(1, _STREAMS)
+    if is_narrow and problem.stage.operator.is_commutative:
+        _launch(
+            _along_rows, problem, units, kept.size, _ROW_PIECE // kept.size, _Rows(1, _STREAMS, kept.size)
         )
-        width = kept.size if is_narrow else cj.div_ceil(_CUBE_WORK, problem.reduced.size) * rows.repeats
-        _launch(_along_rows, problem, units, width, _ROW_PIECE // rows.columns, rows)
+    elif is_long and problem.stage.operator.is_commutative:
+        is_many = kept.size >= _STREAMS and reduced.size <= _ROW_PIECE // 2
+        rows = _Rows(_STREAMS, 1) if is_many else _Rows(1, _STREAMS)
+        width = cj.div_ceil(_CUBE_WORK, problem.reduced.size) * rows.repeats
+        _launch(_along_rows, problem, units, width, _ROW_PIECE, rows)
     elif is_long and kept.size < _SHORT_ROW:
         _launch(_in_order, problem, units, 1, _ROW_PIECE)
     elif is_along:

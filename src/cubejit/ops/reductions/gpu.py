@@ -21,7 +21,7 @@ _MOST_STREAMED = 256 << 20  # bytes; beyond, sparing the cache costs more than i
 
 
 def run(problem: Problem) -> None:
-    if _is_large(problem) and (factor := Loads.widest(problem, may_shift=False).widening_factor()):
+    if _is_large(problem) and (factor := Loads.widest(problem, may_shift=True).widening_factor()):
         first, second = problem.deferring(factor)
         run(first)
         _launch(second)
@@ -74,11 +74,12 @@ def _turns_in_part(loads: Loads, turns: int, room: int) -> int:
     if loads.is_across and loads.lanes > 2:
         # Registers leave room for half as many. Rather than a nearly empty second wave, there are several.
         in_one_wave = cj.div_ceil(turns, room // 2) if room > 1 else math.inf
-        wanted = in_one_wave if in_one_wave <= _MOST_TURNS else _MOST_TURNS // 2
+        wanted = in_one_wave if in_one_wave <= _MOST_TURNS else _FEW_TURNS * (1 + loads.is_shifted)
     else:
         most = 2 if loads.is_across else 1 if loads.nbytes >= WIDEST else _FEW_TURNS
         wanted = max(1, min(turns // max(room, 1), most))
-    return cj.div_ceil(turns, cj.div_ceil(turns, int(wanted)))
+    parts = math.ceil(turns / wanted)
+    return -(-turns // parts)
 
 
 def _width(loads: Loads, columns: int) -> int:

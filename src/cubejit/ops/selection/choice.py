@@ -2,7 +2,7 @@
 
 import cubejit as cj
 from cubejit.ops.axes import merged
-from cubejit.ops.selection import groups, merging, sieving
+from cubejit.ops.selection import groups, inserting, merging, sieving
 from cubejit.ops.selection.entries import Candidates, Packing, Results
 
 
@@ -18,8 +18,11 @@ def select(x: cj.Array, is_largest: bool, *results: cj.Array) -> None:
         select(fewer, is_largest, found)
         return found
 
-    if sieving.suits(x, k, capacity):
+    finish = merging.sort_best
+    if inserting.suits(x, k):
+        finish = inserting.keep_best
+    elif sieving.suits(x, k, capacity):
         candidates = sieving.narrowed(candidates, k, capacity, best_of)
     elif bits := groups.group_bits(x, k, capacity):
         candidates = groups.narrowed(candidates, k, bits, best_of)
-    merging.sort_best(candidates, Results(x, packing, indices, *values))
+    finish(candidates, Results(x, packing, indices, *values))

@@ -15,6 +15,7 @@ from cubejit.ops.reductions.operators import Extreme, Operator, widened
 from cubejit.ops.selection.entries import BestOf, Candidates
 
 _SMALLEST_GROUP = 4
+_CPU_THRIFT = 4  # a CPU starts kernels at once and sorts slowly, so it does better with more levels of groups
 _COSTLY_K = 64  # from which sorting costs so much more than reading that small groups pay
 _WORTH_TWO_LAUNCHES = 8192  # elements, for each processor
 
@@ -62,6 +63,7 @@ def group_bits(x: cj.Array, k: int, capacity: int) -> int:
         size *= is_large and (size >= 2 * _SMALLEST_GROUP or k >= _COSTLY_K)
     elif x.size <= capacity * x.device.target.processors and 2 * length * k > capacity**2:
         size = 0  # all cubes sort at once, and two sorts of several levels take longer than one
-    if (fitting := capacity // (k + 1)) >= 2 * _SMALLEST_GROUP:
+    room = capacity // _CPU_THRIFT if x.device.target.vector_bytes else capacity
+    if (fitting := room // (k + 1)) >= 2 * _SMALLEST_GROUP:
         size = min(size, fitting)
     return size.bit_length() - 1 if size >= _SMALLEST_GROUP else 0
