@@ -1,5 +1,6 @@
 """A child can use the CPU whatever its parent was doing, and is told why it cannot use its parent's GPU."""
 
+import pytest
 from processes import printed_by
 
 PRELUDE = """
@@ -61,21 +62,33 @@ os.write(signal_forked, b"!")
     assert printed_by(PRELUDE + script, tmp_path) == "5 True\n" * 2
 
 
-def test_a_child_loads_the_module_that_another_thread_was_loading(tmp_path):
-    script = """
-parent, loading, forked = os.getpid(), threading.Event(), threading.Event()
+@pytest.mark.parametrize(
+    "is_the_moment",
+    [
+        "'reductions' in frame.f_code.co_filename",
+        "frame.f_globals['__name__'] == 'llvmlite.binding.module'",
+        "frame.f_back and isinstance(frame.f_back.f_locals.get('self'), functools.cached_property)",
+    ],
+    ids=["our import", "LLVM's import", "a cached property"],
+)
+def test_a_child_does_not_wait_for_what_another_thread_had_begun(tmp_path, is_the_moment):
+    script = f"""
+import functools
+begun, forked = threading.Event(), threading.Event()
 
-def pause(event, args):
-    if event == "exec" and "reductions" in args[0].co_filename and os.getpid() == parent:
-        loading.set()
+def pause(frame, event, arg):
+    if event == "call" and {is_the_moment}:
+        sys.setprofile(None)
+        begun.set()
         forked.wait()
 
 def add_up():
     print(cj.ops.sum(np.arange(5)), flush=True)
 
-sys.addaudithook(pause)
+threading.setprofile(pause)
 (thread := threading.Thread(target=add_up, daemon=True)).start()
-loading.wait()
+begun.wait()
+threading.setprofile(None)
 in_child(add_up)
 forked.set()
 thread.join()

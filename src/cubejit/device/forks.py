@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import importlib
+import functools
+import importlib._bootstrap
 import os
 import sys
 import threading
@@ -38,14 +39,27 @@ def _free_locks() -> None:
             lock._at_fork_reinit()
 
 
+def _free_cached_properties() -> None:
+    """In Python 3.11 each has one lock for all objects."""
+    for name, module in [*sys.modules.items()]:
+        for kind in vars(module).values() if name.startswith("cubejit.") else ():
+            if isinstance(kind, type) and kind.__module__ == name:
+                for member in vars(kind).values():
+                    if type(member) is functools.cached_property:
+                        vars(member)["lock"] = threading.RLock()
+
+
 def _forget_unfinished_imports() -> None:
-    """Our modules load on first use. A child would wait for ever for one that another thread was loading."""
-    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
-    for name in [name for name in [*locks] if name.startswith("cubejit.")]:
-        locks.pop(name, None)
-        if name in sys.modules and getattr(sys.modules[name].__spec__, "_initializing", False):
-            del sys.modules[name]
+    """We load modules on first use. A child would wait for ever for one that another thread was loading."""
+    locks = importlib._bootstrap._module_locks
+    for name, reference in [*locks.items()]:
+        if (lock := reference()) and lock.owner != threading.get_ident():
+            locks.pop(name, None)
+            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+                del sys.modules[name]
 
 
 in_child(_free_locks)
 in_child(_forget_unfinished_imports)
+if sys.version_info < (3, 12):
+    in_child(_free_cached_properties)
