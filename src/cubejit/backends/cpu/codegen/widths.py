@@ -9,6 +9,8 @@ from cubejit.ir import Op, Over, Program, Region, Value, dtypes, ops
 MAX_WIDTH = 128
 LONG_CHAIN = 12  # operations, beyond which a kernel waits for latencies rather than for memory
 MANY_LOADS = 5  # whose addresses are much scalar work
+SHORT_VECTOR = 4  # lanes
+RARE = 32  # one value in this many
 MAX_INSTRUCTIONS = 1000  # for several registers' worth; more take too long to compile
 
 
@@ -21,9 +23,7 @@ def best_width(
 ) -> int:
     """`loose` are the values that need vectors. The deepest loops decide, if there are any."""
     body, loops = list(program.body.walk()), _deepest_loops(program.body)
-    unit_bytes = max(
-        (v.lanes * max(4, v.dtype.size) for v in loose if v.dtype.is_float or v.lanes > 1), default=4
-    )
+    unit_bytes = _unit_bytes(loose)
     has_rows = isinstance(program.grid, Over) and program.grid.rank > 1
     registers, room = 2, machine.vector_registers
     if any(walks.get(loop) for loop in loops):  # each lane reads a stream of its own
@@ -39,6 +39,14 @@ def best_width(
     while registers > 1 and (registers * live > room or registers * len(loose) > MAX_INSTRUCTIONS):
         registers //= 2
     return max(2, min(MAX_WIDTH, power_of_two(-(-registers * machine.vector_bytes // unit_bytes))))
+
+
+def _unit_bytes(loose: frozenset[Value]) -> int:
+    """Of the widest value. A few short vectors among much scalar work count as scalars."""
+    lanes = [value.lanes for value in loose if value.lanes > 1]
+    is_scalar = max(lanes, default=1) <= SHORT_VECTOR and len(lanes) * RARE <= len(loose)
+    wide = [value for value in loose if value.dtype.is_float or value.lanes > 1]
+    return max(((1 if is_scalar else v.lanes) * max(4, v.dtype.size) for v in wide), default=4)
 
 
 def _longest_chain(body: list[Op], loose: frozenset[Value]) -> int:
