@@ -44,6 +44,7 @@ from cubejit.lang import atomic, cube, plane
 from cubejit.lang import positions as _positions
 from cubejit.lang.asynchronous.maps import TensorMap, shared_for
 from cubejit.lang.builtins import unroll
+from cubejit.lang.conversions import cast, reinterpret
 from cubejit.lang.functions import (
     abs,
     acos,
@@ -53,7 +54,6 @@ from cubejit.lang.functions import (
     atan,
     atan2,
     atanh,
-    cast,
     ceil,
     clamp,
     copysign,
@@ -85,7 +85,6 @@ from cubejit.lang.functions import (
     pow,
     radians,
     recip,
-    reinterpret,
     reverse_bits,
     rhypot,
     round,

@@ -18,7 +18,7 @@ from cubejit.frontend.snapshots import ForbiddenChangeError
 from cubejit.frontend.values import is_number
 from cubejit.ir import DType
 from cubejit.ir.dtypes import bool_, f64, index, real, u64
-from cubejit.lang import functions
+from cubejit.lang import conversions, functions
 from cubejit.lang.arithmetic import compute
 from cubejit.lang.iteration import bounded
 
@@ -239,8 +239,8 @@ def _print(*things: Any, sep: str | None = None, end: str | None = None, flush: 
 
 @overloads(np.astype)
 def _astype(x: Number, dtype: Any) -> Any:
-    return functions.cast(x, dtype)
+    return conversions.cast(x, dtype)
 
 
-overloads(np.generic.view)(functions.reinterpret)
+overloads(np.generic.view)(conversions.reinterpret)
 overloads(np.generic.item)(lambda x: x if x.dtype is bool_ else cast(x, real if x.dtype.is_float else index))

@@ -7,6 +7,7 @@ from cubejit.errors import CompileError
 from cubejit.frontend import Number, func, is_const
 from cubejit.frontend.primitives import coerce
 from cubejit.ir.dtypes import SIGNED, bf16, f16, f32, f64, i32, u64, unsigned
+from cubejit.lang import conversions
 from cubejit.lang import functions as cj
 from cubejit.lang.arithmetic import float_type, integer_type
 from cubejit.lang.fallbacks.floats import FORMATS, bits_of, from_bits, power_of_two, two_sum
@@ -30,7 +31,7 @@ def ldexp(x: Number, n: Any) -> Any:
     integer_type("The exponent of ldexp", n)
     bias = FORMATS[x.dtype].bias
     fraction, exponent = frexp(x)
-    n = cj.clamp(cj.cast(n, i32, saturate=True), -4 * bias, 4 * bias)
+    n = cj.clamp(conversions.cast(n, i32, saturate=True), -4 * bias, 4 * bias)
     biased = SIGNED[x.dtype.size](cj.clamp(exponent + n + 2 * bias, 4, 4 * bias))
     return fraction * power_of_two(biased >> 1) * power_of_two(biased - (biased >> 1))
 
@@ -40,9 +41,9 @@ def nextafter(x: Any, toward: Any) -> Any:
     x, toward = coerce(x, dtype), coerce(toward, dtype)
     if (concrete := x.value.dtype) not in (f16, bf16, f32, f64):
         raise CompileError(f"Neighbouring numbers are defined for f16, bf16, f32 and f64, not {concrete}.")
-    bits = cj.reinterpret(abs(x), unsigned(concrete))
+    bits = conversions.reinterpret(abs(x), unsigned(concrete))
     outward = (x == 0) | ((toward > x) == (x > 0))
-    magnitude = dtype(cj.reinterpret(cj.select(outward, bits + 1, bits - 1), concrete))
+    magnitude = dtype(conversions.reinterpret(cj.select(outward, bits + 1, bits - 1), concrete))
     neighbour = cj.copysign(magnitude, cj.select(x == 0, toward, x))
     return cj.select((x < toward) | (x > toward), neighbour, cj.select(cj.isnan(x), x, toward))
 

@@ -9,8 +9,9 @@ from cubejit.errors import LaunchError
 from cubejit.frontend import Const, struct
 from cubejit.frontend.primitives import truth
 from cubejit.ir.dtypes import index, u32
+from cubejit.lang.conversions import cast
 from cubejit.lang.divmod import FastDivmod, require
-from cubejit.lang.functions import cast, div_ceil, max
+from cubejit.lang.functions import div_ceil, max
 from cubejit.lang.subscripts import as_position, both, within
 from cubejit.lang.swizzle import Swizzle
 

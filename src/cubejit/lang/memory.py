@@ -8,7 +8,7 @@ from cubejit.errors import CompileError
 from cubejit.frontend import current
 from cubejit.ir import Buffer, ops
 from cubejit.ir.attrs import Scope
-from cubejit.lang.functions import type_named
+from cubejit.lang.conversions import type_named
 from cubejit.lang.positions import cubes
 from cubejit.lang.swizzle import Swizzle
 from cubejit.lang.tensor import Tensor

@@ -15,7 +15,7 @@ from cubejit.frontend.primitives import cast, common_type, fallback_for
 from cubejit.ir import DType, Opcode, ops
 from cubejit.ir.attrs import Combine, ShuffleMode
 from cubejit.ir.dtypes import bool_, f32, i32, index, u32, u64, unsigned
-from cubejit.lang import functions
+from cubejit.lang import conversions, functions
 from cubejit.lang.positions import UNIT_POS_PLANE, cubes
 from cubejit.lang.vectors import per_lane, vector
 
@@ -189,7 +189,7 @@ def _shuffle(x: Any, operand: Any, mode: ShuffleMode) -> Any:
             return move(i32(x)) != 0
         if x.dtype.size < 4 or x.dtype.is_storage:
             bits = unsigned(x.dtype)
-            return functions.reinterpret(bits(move(u32(functions.reinterpret(x, bits)))), x.dtype)
+            return conversions.reinterpret(bits(move(u32(conversions.reinterpret(x, bits)))), x.dtype)
         return _collective(ops.SHUFFLE, x, operand, dtype=x.dtype, attr=mode)
 
     return per_lane(move, cast(x, common_type(x)))

@@ -13,7 +13,7 @@ from cubejit.frontend.primitives import cast, common_type, describe, truth
 from cubejit.ir import Buffer, DType, Op, Value, instructions, ops
 from cubejit.ir.dtypes import i32, index
 from cubejit.ir.instructions import Instruction, Issue
-from cubejit.lang.functions import type_named
+from cubejit.lang.conversions import type_named
 from cubejit.lang.positions import cubes
 from cubejit.lang.subscripts import is_exactly
 from cubejit.lang.tensor import Tensor

@@ -9,7 +9,7 @@ from cubejit.frontend.indexing import as_index
 from cubejit.frontend.primitives import cast, describe, truth
 from cubejit.frontend.values import is_number
 from cubejit.ir.dtypes import i64, index, u64
-from cubejit.lang import functions
+from cubejit.lang import conversions, functions
 
 Position = tuple[Any, ...]
 
@@ -119,7 +119,7 @@ def _slice(key: slice, axis: int, size: Any) -> Span:
 
     def limit(given: Any, default: Any) -> Any:
         if isinstance(given, Number) and given.dtype is u64:
-            given = functions.cast(given, i64, saturate=True)
+            given = conversions.cast(given, i64, saturate=True)
         return default if given is None else functions.clamp(_place(given, size), low, high)
 
     start, stop = limit(key.start, by_direction(low, high)), limit(key.stop, by_direction(high, low))

@@ -14,7 +14,7 @@ from cubejit.frontend.primitives import assignable, cast, describe, truth
 from cubejit.frontend.trace import active as tracing
 from cubejit.ir import Access, Buffer, DType, Parameter, Value, constant_of, ops
 from cubejit.ir.dtypes import bool_, index
-from cubejit.lang import functions
+from cubejit.lang import conversions, functions
 from cubejit.lang.indexable import Checks, Derived, Element, Indexable
 from cubejit.lang.subscripts import Position, Span, is_exactly
 from cubejit.lang.swizzle import Swizzle
@@ -318,7 +318,7 @@ class _Bits(Element):
     ok: Any
 
     def load(self) -> Any:
-        bits = functions.reinterpret(self.cell.load(), self.dtype)
+        bits = conversions.reinterpret(self.cell.load(), self.dtype)
         return (
             bits
             if self.part is None and isinstance(bits, Scalar)
@@ -328,4 +328,4 @@ class _Bits(Element):
     def store(self, value: Any) -> None:
         if self.part is not None:
             raise CompileError("An array reinterpreted as a smaller type can only be read.")
-        self.cell.store(functions.reinterpret(assignable(value, self.dtype), self.stored))
+        self.cell.store(conversions.reinterpret(assignable(value, self.dtype), self.stored))

@@ -8,7 +8,8 @@ from typing import Any
 from cubejit.frontend import Number, func
 from cubejit.ir import DType
 from cubejit.ir.dtypes import SIGNED, f32, f64
-from cubejit.lang.functions import fma, reinterpret, select
+from cubejit.lang.conversions import reinterpret
+from cubejit.lang.functions import fma, select
 
 
 @dataclass(frozen=True)

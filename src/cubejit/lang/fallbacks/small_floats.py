@@ -6,8 +6,9 @@ from typing import Any
 from cubejit.frontend import Number, fallback
 from cubejit.ir import DType, ops
 from cubejit.ir.dtypes import bf16, e2m1, e2m3, e3m2, e4m3, e5m2, f16, f32, flex32, tf32, u32, ue8m0, unsigned
+from cubejit.lang.conversions import reinterpret
 from cubejit.lang.fallbacks.floats import FORMATS, Format, at_least, at_most, from_bits
-from cubejit.lang.functions import reinterpret, select
+from cubejit.lang.functions import select
 
 _F32 = FORMATS[f32]
 _SIGN = 0x80000000

@@ -6,9 +6,10 @@ from typing import Any
 from cubejit.frontend import Number, current, fallback
 from cubejit.ir import ops
 from cubejit.ir.dtypes import SIGNED, f32, f64, unsigned
+from cubejit.lang.conversions import reinterpret
 from cubejit.lang.fallbacks.coefficients import ASIN, ATAN, COS, HALF_PI, SIN, TWO_OVER_PI, TWO_OVER_PI_BITS
 from cubejit.lang.fallbacks.floats import FORMATS, bits_of, from_bits, mended, odd_polynomial, polynomial
-from cubejit.lang.functions import copysign, fma, mul_hi, reinterpret, select, sqrt
+from cubejit.lang.functions import copysign, fma, mul_hi, select, sqrt
 
 # From 2 to this power on, three parts of pi / 2 are too few, or the nearest multiple is missed by too much.
 _HUGE_EXPONENT = {f32: 18, f64: 40}

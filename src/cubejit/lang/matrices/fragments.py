@@ -8,7 +8,7 @@ from cubejit.frontend import current
 from cubejit.frontend.conditions import if_
 from cubejit.frontend.loops import stands_in_for_tensor
 from cubejit.frontend.primitives import cast, describe, truth
-from cubejit.lang.functions import type_named
+from cubejit.lang.conversions import type_named
 from cubejit.lang.indexable import Indexable
 from cubejit.lang.matrices import blocks
 from cubejit.lang.matrices.regions import Region

@@ -10,7 +10,7 @@ from cubejit.frontend.primitives import cast, describe
 from cubejit.ir import DType, instructions
 from cubejit.ir.dtypes import bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8
 from cubejit.lang import plane
-from cubejit.lang.functions import type_named
+from cubejit.lang.conversions import type_named
 from cubejit.lang.matrices import strips
 from cubejit.lang.matrices.blocks import in_every_lane
 from cubejit.lang.matrices.fragments import Fragment
