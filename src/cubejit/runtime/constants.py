@@ -18,7 +18,7 @@ class Constants:
 
     def __init__(self, limit: int) -> None:
         self._tokens: Recent[Hashable, object] = Recent(limit)
-        # By `_identity`. The entry holds the value, so that no other can take its id.
+        # By id and by `_identity`. The entry holds the value, so that no other can take its id.
         self._watched: dict[Hashable, tuple[Callable[[], bool], object, object]] = {}
         self._mentioned: set[str] = set()  # the values meet in one kernel, and read each other's attributes
 
@@ -35,7 +35,7 @@ class Constants:
         return token
 
     def token(self, value: object) -> object:
-        watched = self._watched.get(_identity(value))
+        watched = self._watched.get(id(value)) or self._watched.get(_identity(value))
         if watched is not None and watched[0]():
             return watched[1]
         return self._watch(value, None)
@@ -55,7 +55,7 @@ class Constants:
         # The quick check takes time to make, which an object made anew for each launch would never repay.
         identity = _identity(value)
         unchanged = captures.unchanged if identity in self._watched else lambda: False
-        self._watched[identity] = unchanged, token, value
+        self._watched[id(value)] = self._watched[identity] = unchanged, token, value
         return token
 
 
