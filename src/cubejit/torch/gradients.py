@@ -153,25 +153,25 @@ def _conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Any:
-    return _Conv.record(input, weight, bias, (stride, padding, dilation, groups))
+    return _Conv.record(input, weight, bias, function, (stride, padding, dilation, groups))
 
 
 class _Conv(_Gradient):
     @staticmethod
-    def forward(ctx: Any, x: Any, weight: Any, bias: Any, options: Any) -> Any:
+    def forward(ctx: Any, x: Any, weight: Any, bias: Any, function: Any, options: Any) -> Any:
         ctx.save_for_backward(x, weight, bias)
         ctx.options = options
-        return ops.conv(x, weight, bias, *options)
+        return function(x, weight, bias, *options)
 
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
-        (x, weight, bias), (of_x, of_weight, of_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        (x, weight, bias), (of_x, of_weight, of_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
         g, dx, dw = _readable(g), None, None
         if of_x:
             dx = ops.conv_grad_input(x.shape, weight, g, *ctx.options, out=torch.empty_like(x))
         if of_weight:
             dw = ops.conv_grad_weight(x, weight.shape, g, *ctx.options, out=torch.empty_like(weight))
-        return dx, dw, _by_channel(bias, weight, g) if of_bias else None, None
+        return dx, dw, _by_channel(bias, weight, g) if of_bias else None, None, None
 
 
 def _by_channel(bias: Any, weight: Any, gradient: Any) -> Any:
@@ -189,19 +189,15 @@ def _conv_transpose(
     groups: int = 1,
     dilation: Any = 1,
 ) -> Any:
-    return _ConvTranspose.record(input, weight, bias, (stride, padding, output_padding, groups, dilation))
+    return _ConvTranspose.record(
+        input, weight, bias, function, (stride, padding, output_padding, groups, dilation)
+    )
 
 
-class _ConvTranspose(_Gradient):
-    @staticmethod
-    def forward(ctx: Any, x: Any, weight: Any, bias: Any, options: Any) -> Any:
-        ctx.save_for_backward(x, weight, bias)
-        ctx.options = options
-        return ops.conv_transpose(x, weight, bias, *options)
-
+class _ConvTranspose(_Conv):
     @staticmethod
     def backward(ctx: Any, g: Any) -> Any:
-        (x, weight, bias), (of_x, of_weight, of_bias, _) = ctx.saved_tensors, ctx.needs_input_grad
+        (x, weight, bias), (of_x, of_weight, of_bias, *_) = ctx.saved_tensors, ctx.needs_input_grad
         stride, padding, extra, groups, dilation = ctx.options
         options, rank = (stride, padding, dilation, groups), weight.ndim - 2
         # An output_padding of a stride or more makes room for pixels that `x` does not have.
@@ -213,7 +209,7 @@ class _ConvTranspose(_Gradient):
             dx = dx[..., *map(slice, x.shape[-rank:])]
         if of_weight:
             dw = ops.conv_grad_weight(g, weight.shape, whole, *options, out=torch.empty_like(weight))
-        return dx, dw, _by_channel(bias, weight, g) if of_bias else None, None
+        return dx, dw, _by_channel(bias, weight, g) if of_bias else None, None, None
 
 
 def _reduction(function: Any, x: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
