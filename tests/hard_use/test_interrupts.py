@@ -29,7 +29,7 @@ def spin(out, n, loop: cj.Const):
 loops = [lambda i, n: (n,), lambda i, n: (n, 0, -3), lambda i, n: (i, n, 64), lambda i, n: (n + i,)]
 launches = [(spin.over(40), 2**60, loop) for loop in [*loops, "nested", "early exit"]]
 launches.append((spin.over(2**20), 2**30, loops[0]))
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.signal(signal.SIGPROF, signal.default_int_handler)
 
 for launch, n, loop in launches:
     launch(np.zeros(2**20, np.int64), -n, loop)
@@ -38,7 +38,7 @@ for launch, n, loop in launches:
     if not os.fork():  # all at once, since each takes up to a second
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
         try:
-            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            signal.setitimer(signal.ITIMER_PROF, 0.1)  # CPU time, so that a busy machine too is in the loop
             launch(np.zeros(2**20, np.int64), n, loop)
         except KeyboardInterrupt:
             spin.over(1)(out := np.zeros(1, np.int64), 2, loops[0])
