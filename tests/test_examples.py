@@ -6,6 +6,7 @@ import runpy
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -55,7 +56,9 @@ def test_resnet18_gives_the_logits_of_pytorch(capsys):
     assert "matches PyTorch" in capsys.readouterr().out
 
 
-def test_training_follows_the_loss_curve_of_pytorch(capsys):
+def test_training_follows_the_loss_curve_of_pytorch(capsys, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # on a busy machine, OpenMP's would spin for seconds
     runpy.run_path(str(TRAINING))["main"](40)
     first, last = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
     assert last < first / 2
