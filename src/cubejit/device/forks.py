@@ -51,7 +51,7 @@ def _free_cached_properties() -> None:
 
 def _forget_unfinished_imports() -> None:
     """We load modules on first use. A child would wait for ever for one that another thread was loading."""
-    locks = importlib._bootstrap._module_locks
+    locks = importlib._bootstrap._module_locks  # type: ignore[attr-defined]
     for name, reference in [*locks.items()]:
         if (lock := reference()) and lock.owner != threading.get_ident():
             locks.pop(name, None)

@@ -151,10 +151,10 @@ def _is_variable(thing: Any) -> bool:
 def _trace_iteration(scope: Scope, iteration: Body, lesson: Lesson) -> tuple[bool, Exception | None]:
     """Says whether units get to the end of the body, and what stopped the trace if anything did."""
     trace = current()
-    body = functools.partial(iteration, functools.partial(_keep_going_if, scope))
+    keep_going_if = functools.partial(_keep_going_if, scope)
     trace.loop_depth += 1
     try:
-        return scopes.run_to_end(lambda: lesson.around(body))[0], None
+        return scopes.run_to_end(lambda: lesson.around(lambda: iteration(keep_going_if)))[0], None
     except ForbiddenChangeError:
         raise
     except Exception as error:
