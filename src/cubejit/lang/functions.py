@@ -3,7 +3,7 @@
 import builtins
 import functools
 import math
-from typing import Any
+from typing import Any, overload
 
 from cubejit.errors import CompileError
 from cubejit.frontend import primitives, promotion
@@ -311,6 +311,10 @@ def div_trunc(a: Any, b: Any) -> Any:
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
 
+@overload
+def div_ceil(a: int, b: int) -> int: ...
+@overload
+def div_ceil(a: Any, b: Any) -> Any: ...
 @folded_by(lambda a, b: b and -(-a // b))
 def div_ceil(a: Any, b: Any) -> Any:
     """The quotient rounded up."""
