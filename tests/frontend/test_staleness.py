@@ -263,3 +263,12 @@ def test_a_module_of_pytorch_gives_its_settings_but_not_its_tensors():
         assert launch() == layer.eps
     with pytest.raises(cj.CompileError, match="reads an array"):
         stored_by(lambda: layer.weight[0].item())()
+
+
+def test_a_function_in_a_dataclass_of_the_library_is_followed():
+    holder = dataclasses.make_dataclass("Holder", ["function"], frozen=True)
+    holder.__module__, scales = "cubejit.ops", [2]
+    held = holder(lambda: scales[0])
+    launch = stored_by(lambda: held.function())
+    for scales[0] in (3, 3, 4):
+        assert launch() == scales[0]

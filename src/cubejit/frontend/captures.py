@@ -3,6 +3,7 @@
 import array
 import collections
 import contextlib
+import dataclasses
 import functools
 import importlib.util
 import operator
@@ -195,6 +196,8 @@ class _Walk:
             # An object of a library: a builtin, a cached function, a Fraction.
             owner = getattr(thing, "__self__", None)
             self._follow(owner, getattr(thing, "__wrapped__", None))
+            if dataclasses.is_dataclass(thing):  # one of the library's may hold the user's function
+                self._follow(*filter(callable, objects.attributes(thing).values()))
             by_value = isinstance(thing, Hashable) and type(thing).__eq__ is not object.__eq__
             self.tokens.append(thing if by_value else Identity(thing))
 
