@@ -14,8 +14,10 @@ from cubejit.ops.scans.records import Records
 from cubejit.ops.scans.tiles import Extents, Tile, Tiling
 
 _UNITS = 256
-_STAGED_UNITS = 512
-_STAGED_BYTES = 96  # of shared memory, for each unit; more would leave the nearest cache too little
+# A staged cube's units, and the shared memory of each. More would leave the nearest cache too little.
+_FOR_FEW_COLUMNS, _FOR_MORE_COLUMNS, _FOR_SMALL_ARRAYS = (512, 96), (256, 128), (256, 32)
+_FEW_COLUMNS = 8
+_SMALL_ARRAY, _SHORT_SCAN = 1 << 20, 256  # items; small tiles of short scans still need no records
 _STAGED_ROW_BYTES = 192  # at most
 _MOST_ALONG = 64
 _REGISTERS = 64  # for a unit's stripes
@@ -36,7 +38,7 @@ class Tiled:
         target = problem.device.target
         polls = target.has("progress") and target.has("atomic64")
         row_bytes = problem.inner * problem.inputs[0].dtype.size
-        has_room = problem.inner * problem.words * _STAGED_UNITS <= target.shared_bytes
+        has_room = problem.inner * problem.words * 2 * _UNITS <= target.shared_bytes
         if row_bytes <= _STAGED_ROW_BYTES and row_bytes != _LINE and has_room and not problem.is_on_cpu:
             return Tiled(staged.scan, _staged_tiling(problem), polls)
         return Tiled(striped.scan, _striped_tiling(problem), polls)
@@ -79,8 +81,12 @@ def _staged_tiling(problem: Problem) -> Tiling:
     target, inner = problem.device.target, problem.inner
     pairs = zip(problem.inputs, problem.outputs, strict=True)
     item_bytes = sum(x.dtype.size + out.dtype.size * (out.dtype is not x.dtype) for x, out in pairs)
-    units, width = min(_STAGED_UNITS, target.max_cube_units), min(target.plane_dim, _power_of_two(inner))
-    room = min(_STAGED_BYTES, target.shared_bytes // (2 * units))
+    is_small = problem.inputs[0].size <= _SMALL_ARRAY and problem.length * inner <= _SHORT_SCAN
+    units, room = (
+        _FOR_SMALL_ARRAYS if is_small else _FOR_FEW_COLUMNS if inner <= _FEW_COLUMNS else _FOR_MORE_COLUMNS
+    )
+    units, width = min(units, target.max_cube_units), min(target.plane_dim, _power_of_two(inner))
+    room = min(room, target.shared_bytes // (2 * units))
     along = cj.clamp(room * width // (item_bytes * inner), 1, _MOST_ALONG)
     along = along - 1 | 1 if width < target.plane_dim else along  # an odd step spreads over the banks
     return _tiling(problem, units, along, cj.div_ceil(inner, width), width, inner)
