@@ -10,6 +10,7 @@ from cubejit.ops.norms.problem import Problem
 
 _WIDEST = 16  # bytes of an access
 _LINE = 128  # bytes of a cache line
+_SECTOR = 32  # bytes, of which a store that covers only some makes the cache fetch the rest
 _UNITS = 256
 _WORDS = 64  # the most registers that a unit gives to its items
 _ENOUGH, _MOST = 64, 256  # bytes of a unit's items: to keep memory busy, and parked
@@ -57,7 +58,9 @@ class _Fitting:
         self.widest = _power_of_two(problem.x.shape[-2] // self.lanes) if self.is_across else 1
         self.per_line = _LINE // (self.lanes * size)
         read = [x for x in problem.inputs if x is not None and problem.is_stream(x)] or [problem.x]
-        self.in_registers = max(2, _WORDS * 4 // (self.lanes * len(read) * problem.dtype.size))
+        self.has_weights = sum(x is not None for x in (*problem.inputs, *problem.weights)) > len(read)
+        held = self.lanes * len(read) if self.lanes > 1 else sum(x is not None for x in problem.inputs)
+        self.in_registers = max(2, _WORDS * 4 // (held * problem.dtype.size))
         self.enough = min(max(2, _ENOUGH // (self.lanes * size)), self.in_registers)
         in_shared = streams if self.is_staged and not problem.is_written_in_step else read
         self.item_bytes = self.lanes * sum(x.dtype.size for x in in_shared)
@@ -65,7 +68,8 @@ class _Fitting:
     def teams(self) -> Iterator[Held]:
         """From the smallest up. Across rows they span a cache line, or half of one if that holds more."""
         wide = min(self.widest, self.per_line)
-        narrow = min(wide, self.per_line // 2) if self.lanes > 1 else wide
+        fills_sectors = self.lanes > 1 and self.problem.x.strides[-1] % _SECTOR == 0
+        narrow = min(wide, self.per_line // 2) if fills_sectors else wide
         # Neighbours read neighbouring items, unless that leaves them too few to repay combining states.
         per_unit = cj.div_ceil(self.problem.function.state_size, 2) * (1 if self.lanes > 1 else 2)
         neighbours = min(_power_of_two(cj.div_ceil(self.length, per_unit)), 16)
@@ -86,7 +90,9 @@ class _Fitting:
         """Units hold more than they need only if that spares communication and leaves no processor idle."""
         cubes = self.problem.rows * plan.along // (plan.lanes * plan.seats) * plan.cluster
         spares = plan.team == 1 if self.is_staged else self.is_across and self.lanes > 1
-        has_reason = spares or self._fills_cube(plan)
+        # A unit waits for its weights item by item, so more units with fewer items hide that better.
+        waits = self.has_weights and not self.is_across and plan.items > self.enough * min(self.lanes, 2)
+        has_reason = spares or (self._fills_cube(plan) and not waits)
         return plan.items <= self.enough or (has_reason and cubes >= self.target.processors)
 
     def placed(self, plan: Held) -> Held:
@@ -118,7 +124,7 @@ class _Fitting:
         return plan.team * plan.spacing >= self.units
 
     def _most_parked(self, plan: Held) -> int:
-        can_park = self.lanes > 1 or (self.is_staged and self._fills_cube(plan))
+        can_park = self.lanes > 1 or (self.is_staged and self._fills_cube(plan) and not self.has_weights)
         return min(_MOST, self._room(plan) // plan.units) // self.item_bytes if can_park else 0
 
     def _room(self, plan: Held) -> int:

@@ -11,9 +11,7 @@ from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.parts.staging import Dense, Stage, dense
 from cubejit.ops.parts.teams import State, combined, combined_in_cluster
 
-_LINE = (
-    8  # vectors in a cache line. A store that covers only part of a sector makes the cache fetch the rest.
-)
+_LINE = 8  # vectors in a cache line, at whose start each piece of a row begins
 
 
 @dataclass(frozen=True)
@@ -126,8 +124,9 @@ def _rows(function: Any, job: Job, grid: _Grid, plan: cj.Const[Held], dtype: cj.
 
         mine = job_of(job, own, line)
         if plan.is_parked and not plan.turns:
-            exist, inputs = [has_row & x for x in is_in_row], zip(mine.inputs, grid.is_stream, strict=True)
-            mine = replace(mine, inputs=tuple([_parked(x, exist) if moves else x for x, moves in inputs]))
+            places = [cj.select(has_row & each, k, -1) for k, each in enumerate(is_in_row)]
+            inputs = zip(mine.inputs, grid.is_stream, strict=True)
+            mine = replace(mine, inputs=tuple([_parked(x, places) if moves else x for x, moves in inputs]))
         team = functools.partial(_among_team, plan)
         share = Share(function, mine, is_in_row, dtype, has_row, plan.lanes, plan.is_across, team)
         if not plan.is_parked:
@@ -166,14 +165,12 @@ def _staged(job: Job, first: Any, last: Any, capacity: int, has_one_stage: bool)
     return replace(job, inputs=inputs, out=inputs[0].bound_for(job.out) if has_one_stage else staged(job.out))
 
 
-@cj.func
-def _parked(line: Any, exist: list[Any]) -> Any:
-    """Starts to copy a unit's items to shared memory of its own."""
-    memory = cj.shared((len(exist), cj.CUBE_DIM * line.vector_size), line.dtype)
+def _parked(line: Any, places: list[Any]) -> Any:
+    """Starts to copy a unit's items to shared memory of its own. A place of -1 gives zeros."""
+    memory = cj.shared((len(places), cj.CUBE_DIM * line.vector_size), line.dtype)
     slots = cj.vectorized(memory, line.vector_size)[:, cj.UNIT_POS]
-    for k, exists in enumerate(exist):
-        if exists:
-            cj.copy_async(line, slots, k)
+    for k, place in enumerate(places):
+        cj.copy_async(line, slots, place, k)
     cj.commit_copies()
     return slots
 

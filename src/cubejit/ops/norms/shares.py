@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -85,7 +85,7 @@ class Rounds:
 
 @dataclass
 class Share(Rounds):
-    """Items of a row that a unit holds in registers. The job's arrays have been cut down to those items.
+    """A unit's items of a row. The job's arrays have been cut down to those items.
 
     The lanes of an item lie along the row, or belong to different rows if `is_across`.
     """
@@ -102,13 +102,11 @@ class Share(Rounds):
 
     def hold(self) -> "Share":
         """Reads the inputs into registers. Otherwise each round reads them again."""
-        self.held = list(self._inputs)
+        self.held = self._inputs(self.has_row)
         return self
 
-    @property
-    def _inputs(self) -> Iterable[list[Any]]:
-        exist = (self.has_row & is_in_row for is_in_row in self.is_in_row)
-        return self.held or (self._read(self.job.inputs, *each) for each in enumerate(exist))
+    def _inputs(self, where: Any = True) -> list[list[Any]]:
+        return [self._read(self.job.inputs, k, where & each) for k, each in enumerate(self.is_in_row)]
 
     def fold(self, combine: Operator, neutral: float, terms: Callable[..., State]) -> State:
         def of_item(k: int, term: Any) -> Any:
@@ -118,7 +116,7 @@ class Share(Rounds):
                 term = term if self.is_across else functools.reduce(combine, term)
             return term if self.is_in_row[k] is True else cj.select(self.is_in_row[k], term, neutral)
 
-        by_item = [terms(*self.function.lift(*inputs)) for inputs in self._inputs]
+        by_item = [terms(*self.function.lift(*inputs)) for inputs in self.held or self._inputs()]
         columns = ([of_item(*term) for term in enumerate(each)] for each in zip(*by_item, strict=True))
         return self.among_team(combine, tuple(functools.reduce(combine, column) for column in columns))
 
