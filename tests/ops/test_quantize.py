@@ -103,6 +103,14 @@ def test_given_scales_round_ties_to_even_and_saturate(either, format):
     assert_nearest(x, q, either)
 
 
+@pytest.mark.parametrize("scale", [0.3, np.array([0.3])])
+def test_one_given_scale_is_rounded_up_and_kept(either, scale):
+    x = np.random.default_rng(4).standard_normal((5, 41)).astype(np.float32)
+    q = quantize(x, "i4", axis=0, scales=scale, scale_dtype=cj.ue8m0, tensor_scale=0.25)
+    assert (q.scales.astype(np.float32).tolist(), q.tensor_scale) == ([[0.5]], 0.25)
+    assert_nearest(x, q, either)
+
+
 def test_full_range_uses_the_least_integer(simulator):
     x = np.array([[-16, 3, 7], [-1, 14, 3]], np.float32)
     q = quantize(x, "i4", block=-1, full_range=True)

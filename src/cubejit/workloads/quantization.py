@@ -34,10 +34,10 @@ class Product:
         q = q.T if self.along == "k" else q
         a = arrays.normal((self.m, self.k), self.dtype)
         return Case(
-            (a, cj.ops.dequantize(q)),
-            lambda a, _: cj.ops.matmul(a, q),
-            lambda torch, a, w: torch.matmul(a, w),
-            (lambda a, w: a @ w) if self.dtype is cj.f32 else None,
+            (a, cj.ops.dequantize(q), q),
+            lambda a, _, q: cj.ops.matmul(a, q),
+            lambda torch, a, w, _: torch.matmul(a, w),
+            (lambda a, w, _: a @ w) if self.dtype is cj.f32 else None,
             flops=2 * self.m * self.n * self.k,
             nbytes=q.values.nbytes + q.scales.nbytes + self.m * (self.n + self.k) * self.dtype.size,
         )
@@ -67,9 +67,8 @@ class Conversion:
             blocks = x.view(self.rows, -1, self.columns if self.block < 0 else self.block)
             scales = blocks.abs().amax(-1, keepdim=True).float() / form.greatest
             exact = blocks / scales
-            return exact.round().to(torch.int8) if form.float_type is None else exact.to(
-                torch.float8_e4m3fn
-            ), scales
+            codes = exact.to(torch.float8_e4m3fn) if form.float_type else exact.round().to(torch.int8)
+            return codes, scales
 
         if self.function == "quantize":
             return Case(
@@ -82,11 +81,11 @@ class Conversion:
             )
         made: list[Any] = []
 
-        def back_in_torch(torch: Any, x: Any) -> Any:
+        def back_in_torch(torch: Any, x: Any, _: Any) -> Any:
             made[:] = made or in_torch(torch, x)
             return _expanded(made, x)
 
-        return Case((x,), lambda _: cj.ops.dequantize(q), back_in_torch, nbytes=nbytes, tolerance=0.02)
+        return Case((x, q), lambda _, q: cj.ops.dequantize(q), back_in_torch, nbytes=nbytes, tolerance=0.02)
 
 
 def _expanded(parts: Sequence[Any], like: Any) -> Any:

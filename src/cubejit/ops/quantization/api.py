@@ -133,6 +133,8 @@ def _fill(q: Quantized, x: cj.Array, scales: Any, tensor_scale: Any, coding: Cod
         encoding.fill_scales(_given("tensor_scale", tensor_scale, ()), q.tensor_scale)
     if scales is None:
         return encoding.measure_and_encode(x, coding, scales_of(q), q.values)
+    if x.size and q.scales.size == 1:
+        return encoding.encode(x, coding, scales_of(q), q.values, _given("scales", scales, ()))
     encoding.fill_scales(_given("scales", scales, q.scales.shape), q.scales)
     return encoding.encode(x, coding, scales_of(q), q.values) if x.size else None
 

@@ -32,8 +32,11 @@ def fill_scales(given: Any, scales: cj.Array) -> None:
 
 @cj.kernel(checked=False)
 def _fill(given: Any, scales: cj.Tensor) -> None:
-    scale = given[cj.position()] if isinstance(given, cj.Tensor) else given
-    scales[cj.position()] = rounded_up(cj.f32(scale), scales.dtype)
+    scales[cj.position()] = _given_scale(given, cj.position(), scales.dtype)
+
+
+def _given_scale(given: Any, position: Position, dtype: cj.DType) -> Any:
+    return rounded_up(cj.f32(given[position] if isinstance(given, cj.Tensor) else given), dtype)
 
 
 def measure_tensor(x: cj.Array, coding: Coding, tensor_scale: cj.Array) -> None:
@@ -56,11 +59,14 @@ def measure_and_encode(x: cj.Array, coding: Coding, scales: Scales, values: cj.A
     return encode(x, coding, scales, values)
 
 
-def encode(x: cj.Array, coding: Coding, scales: Scales, values: cj.Array) -> None:
+def encode(x: cj.Array, coding: Coding, scales: Scales, values: cj.Array, only: Any = None) -> None:
+    """`only` is the given scale of a tensor that has just one. Storing it here saves a launch."""
     run, order = _run(x, coding), tuple(by_stride(x))
     runs = (*x.shape[:-1], cj.div_ceil(x.shape[-1], run))
     launch = _encode.over([runs[axis] for axis in order])
-    launch(_Runs.of(x, run), coding, scales, _Codes.of(values, coding, run), order, x.shape[-1] % run > 0)
+    launch(
+        _Runs.of(x, run), coding, scales, only, _Codes.of(values, coding, run), order, x.shape[-1] % run > 0
+    )
 
 
 def _measure(x: cj.Array, coding: Coding, scales: Scales, headroom: float) -> None:
@@ -83,7 +89,7 @@ def _run(x: cj.Array, coding: Coding) -> int:
     """How many elements a unit encodes together."""
     form = coding.format
     if by_stride(x)[-1] != x.ndim - 1:  # neighbours write to different rows, so each should write much
-        longest = 4 * form.per_word
+        longest = 4 if x.device.target.vector_bytes else 4 * form.per_word  # more compiles slowly on a CPU
     elif x.device.target.vector_bytes or coding.table is not None:
         longest = form.per_byte
     else:
@@ -129,10 +135,22 @@ class _Codes:
 
 @cj.kernel(checked=False)
 def _encode(
-    x: _Runs, coding: Coding, scales: Scales, codes: _Codes, order: cj.Const[Any], ragged: cj.Const[bool]
+    x: _Runs,
+    coding: Coding,
+    scales: Scales,
+    only: Any,
+    codes: _Codes,
+    order: cj.Const[Any],
+    ragged: cj.Const[bool],
 ) -> None:
     position = _unordered(cj.position(), order)
-    own = scales.of_run(position[:-1], position[-1], x.run, ragged)
+    if only is None:
+        own = scales.of_run(position[:-1], position[-1], x.run, ragged)
+    else:
+        scale = _given_scale(only, (), scales.array.dtype)
+        own = [scales.whole(scale)]
+        if cj.ABSOLUTE_POS == 0:
+            scales.array[(0,) * len(order)] = scale
     codes.write(position, coding.words(x.read(position, ragged), own, True), ragged)
 
 
@@ -184,7 +202,11 @@ def _plan(x: cj.Array, block: tuple[int, ...], run: int) -> _Plan:
     team = 1 if edges[order[-1]] == 1 else team  # then neighbours in memory are in different blocks
     each = cj.div_ceil(runs, team)
     parts = max(1, min(wanted // (blocks * team), each // least))
-    held = each if each * run <= _MOST_HELD and each <= 16 and parts == 1 else None
+    held = (
+        each
+        if each * run <= _MOST_HELD and each <= (4 if target.vector_bytes else 16) and parts == 1
+        else None
+    )
     ragged = any(
         n * edge != size for n, edge, size in zip(grid, (*edges[:-1], edges[-1] * run), x.shape, strict=True)
     )
@@ -226,7 +248,7 @@ class _Outcome:
         scale = self.coding.scale(extent, array.dtype, overall, self.headroom)
         if writes:
             array[blocks] = scale
-        return cj.f32(scale) if overall is None else cj.f32(scale) * overall[()]
+        return self.scales.whole(scale)
 
 
 def _position(flat: Any, sizes: Any, order: tuple[int, ...]) -> Position:

@@ -31,9 +31,12 @@ class Scales:
     overall: Any  # the tensor's scale, or None
     block: cj.Const[tuple[int, ...]]
 
+    def whole(self, scale: Any) -> Any:
+        """A block's scale times the tensor's."""
+        return cj.f32(scale) if self.overall is None else cj.f32(scale) * self.overall[()]
+
     def at(self, blocks: Position, checked: bool) -> Any:
-        scale = cj.f32(self.array.read_checked(blocks) if checked else self.array.unchecked[blocks])
-        return scale if self.overall is None else scale * cj.f32(self.overall[()])
+        return self.whole(self.array.read_checked(blocks) if checked else self.array.unchecked[blocks])
 
     def of_run(self, row: Position, index: Any, run: int, checked: bool) -> list[Any]:
         """One for each `shared_length` elements of the `index`-th run of a row."""
