@@ -8,7 +8,7 @@ import cubejit as cj
 from cubejit.ops.attending.hopper_kernel import HEIGHT, REGISTERS, Tiling, attend, mask_tile
 from cubejit.ops.attending.jobs import job_for
 from cubejit.ops.attending.problem import Problem
-from cubejit.ops.attending.schedule import Schedule, splits_to_fill
+from cubejit.ops.attending.schedule import Schedule, splits_to_fill, steps
 from cubejit.ops.parts import packing
 from cubejit.ops.parts.warpgroups import GROUP
 from cubejit.ops.parts.writers import route_for, staging_bytes
@@ -43,19 +43,13 @@ class Hopper:
     def nanoseconds(self, problem: Problem) -> float:
         """An estimate from an H100's timings, of the busiest processor."""
         tiling, width, processors = self.tiling, sum(problem.padded_sizes), problem.target.processors
-        height, each = tiling.groups * HEIGHT, _resident(problem, tiling) // processors
-        tasks = problem.batches * cj.div_ceil(problem.queries, height) * self.splits
-        # A task's steps, with its writing.
-        mean = longest = cj.div_ceil(problem.keys, tiling.keys * self.splits) + 0.7
-        if problem.causal:
-            mean -= max(0, problem.keys - height) / tiling.keys * problem.keys / problem.queries / 2
+        each = _resident(problem, tiling) // processors
+        longest, busiest = steps(problem, (tiling.groups * HEIGHT, tiling.keys), self.splits)
         # A warpgroup's step, when others fill its gaps and when none do.
         shared = (tiling.keys + 24) * max(2.3 + width / 165, width / 60) * (1.25 if tiling.groups == 1 else 1)
         alone = (tiling.keys + 24) * (6.2 + width / 100)
-        busiest = tasks / processors + 0.3 if problem.causal else cj.div_ceil(tasks, processors)
-        steps = max(longest, busiest * mean)
         joining = 2500 if self.splits > 1 else 0
-        return float(max(steps * tiling.groups * shared, max(longest, steps / each) * alone) + joining)
+        return max(busiest * tiling.groups * shared, max(longest, busiest / each) * alone) + joining
 
 
 def plan(problem: Problem) -> Hopper | None:

@@ -38,14 +38,15 @@ class Job:
 def job_for(problem: Problem, schedule: Schedule) -> Iterator[Job]:
     """Launch a kernel on it in a `with` statement, whose end completes the problem's result."""
     operands, rest = (problem.q, problem.k, problem.v, problem.mask), (problem.scoring, schedule)
-    if schedule.splits is None:
+    if schedule.batches is None:
         yield Job(*operands, problem.out, None, *rest)
         return
-    rows = problem.batches * int(schedule.splits.divisor), problem.queries
+    splits = cj.div_ceil(problem.keys, int(schedule.keys_each))
+    rows = splits * problem.batches, problem.queries
     scratch = [problem.out.device.empty((*rows, n), problem.sum_type) for n in (problem.value_size, 2)]
     yield Job(*operands, scratch[0], scratch[1], *rest)
-    parts, stats = (x.reshape(*problem.batch, -1, *x.shape[1:]) for x in scratch)
-    wanted = 1 << (cj.div_ceil(parts.shape[-3], _PARTS_EACH) - 1).bit_length()
+    parts, stats = (x.reshape(splits, *problem.batch, *x.shape[1:]) for x in scratch)
+    wanted = 1 << (cj.div_ceil(splits, _PARTS_EACH) - 1).bit_length()
     units = min(wanted * _SIDE_BY_SIDE, 1 << problem.target.max_cube_units.bit_length() - 1)
     _join[cj.div_ceil(problem.out.size, _SIDE_BY_SIDE), units](parts, stats, problem.scoring, problem.out)
 
@@ -56,8 +57,8 @@ def _join(parts: cj.Tensor, stats: cj.Tensor, scoring: Scoring, out: cj.Tensor) 
     team, (rank, lane) = cj.CUBE_DIM // _SIDE_BY_SIDE, divmod(cj.UNIT_POS, _SIDE_BY_SIDE)
     flat = cj.CUBE_POS * _SIDE_BY_SIDE + lane
     *batch, query, column = unravel(min(flat, out.size - 1), out.shape)
-    peaks, totals = (stats[*batch, rank::team, query, k] for k in range(2))
-    values, row = parts[*batch, rank::team, query, column], Row(scoring)
+    peaks, totals = (stats[rank::team, *batch, query, k] for k in range(2))
+    values, row = parts[rank::team, *batch, query, column], Row(scoring)
     cj.allow_next()
     cj.wait_for_previous()
     peak, weighted = row.peak, row.total

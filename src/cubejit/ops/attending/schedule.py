@@ -30,7 +30,9 @@ class Schedule:
 
     batch: tuple[cj.FastDivmod, ...]  # the sizes of all its axes but the first
     tiles: cj.FastDivmod  # of queries
-    splits: Any  # of the keys, if any: a FastDivmod
+    batches: (
+        Any  # a FastDivmod, if the keys are split: neighbouring heads may share cache lines, parts do not
+    )
     keys_each: Any
     keys: Any
     count: Any
@@ -58,7 +60,7 @@ class Schedule:
         return Schedule(
             batch=tuple(map(cj.FastDivmod, problem.batch[1:])),
             tiles=cj.FastDivmod(tiles),
-            splits=cj.FastDivmod(splits) if splits > 1 else None,
+            batches=cj.FastDivmod(problem.batches) if splits > 1 else None,
             keys_each=cj.i32(keys_each),
             keys=cj.i32(problem.keys),
             count=cj.i32(count),
@@ -85,7 +87,7 @@ class Schedule:
             if number >= self.first_sorted:
                 rank, batch = divmod(number - cj.u32(self.first_sorted), self.sorted_batches)
                 place, tile = cj.u32(self.first_sorted) // self.tiles + batch, longest - rank
-        flat, split = (place, 0) if self.splits is None else divmod(place, self.splits)
+        split, flat = (0, place) if self.batches is None else divmod(place, self.batches)
         batch = []
         for size in self.batch[::-1]:
             flat, along = divmod(flat, size)
@@ -98,7 +100,7 @@ class Schedule:
             top,
             first,
             first + cj.min(self.keys_each, seen - first),
-            position if self.splits is None else (cj.i32(place),),
+            position if self.batches is None else (cj.i32(place),),
         )
 
     def _number(self, round: Any) -> Any:
@@ -114,7 +116,7 @@ def splits_to_fill(problem: Problem, height: int, resident: int, least_keys: int
     """Into how many parts to cut the keys, so that tiles of `height` queries keep all cubes busy."""
     tasks = problem.batches * cj.div_ceil(problem.queries, height)
     # A part's result takes no more memory than its keys and values do.
-    most = min(problem.keys // max(least_keys, 2 * problem.queries), cj.div_ceil(4 * resident, tasks))
+    most = problem.keys // max(least_keys, 2 * problem.queries)
     if problem.causal or most < 2:
         return 1
 
@@ -123,4 +125,17 @@ def splits_to_fill(problem: Problem, height: int, resident: int, least_keys: int
         rounds: int = cj.div_ceil(tasks * splits, resident)
         return rounds * (problem.keys / splits + least_keys) + least_keys * (splits > 1)
 
-    return min(range(1, most + 1), key=cost)
+    return min((max(1, min(most, rounds * resident // tasks)) for rounds in range(5)), key=cost)
+
+
+def steps(problem: Problem, tile: tuple[int, int], splits: int) -> tuple[float, float]:
+    """About how many blocks of keys the longest task has, and the busiest processor."""
+    tasks, processors = (
+        problem.batches * cj.div_ceil(problem.queries, tile[0]) * splits,
+        problem.target.processors,
+    )
+    longest = cj.div_ceil(problem.keys, tile[1] * splits) + 0.7  # with its writing
+    if not problem.causal:
+        return longest, longest * cj.div_ceil(tasks, processors)
+    mean = longest - max(0, problem.keys - tile[0]) / tile[1] * problem.keys / problem.queries / 2
+    return longest, max(longest, mean * (tasks / processors + 0.3))

@@ -12,7 +12,7 @@ import cubejit as cj
 from cubejit.ops.attending.jobs import Job, job_for
 from cubejit.ops.attending.planes import sweep
 from cubejit.ops.attending.problem import Problem
-from cubejit.ops.attending.schedule import Schedule, splits_to_fill
+from cubejit.ops.attending.schedule import Schedule, splits_to_fill, steps
 from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByArithmetic, OnMatrixUnits
 from cubejit.ops.products.registers import vector_width
 
@@ -44,6 +44,17 @@ class Tiled:
         elements += queries * (self.keys + ACROSS) * (form.way is ByArithmetic)
         return elements * form.dtype.size + self.planes * problem.target.plane_dim * _SHUFFLE_BYTES
 
+    def effort(self, problem: Problem) -> float:
+        """An estimate from an H100's timings, in one plane's work on a query and a key."""
+        longest, busiest = steps(problem, (self.planes * self.height, self.keys), self.splits)
+        cubes = self.resident(problem) // problem.target.processors
+        # Beside its products, a plane reads the tiles and copies its share of them.
+        reading = 16 if _form(problem).way is OnMatrixUnits else 3
+        step = (self.keys + 16) * (self.height + reading * (1 + 4 / self.planes))
+        # Four planes run at once, but one alone cannot hide its waits.
+        crowded, alone = busiest * self.planes / 4, max(longest, busiest / cubes) * 1.4
+        return step * math.hypot(crowded**2, alone**2) ** 0.5 * (1 + 0.03 * (self.splits > 1))
+
     def resident(self, problem: Problem) -> int:
         """The cubes that run at once."""
         target = problem.target
@@ -70,33 +81,25 @@ def _form(problem: Problem) -> _Form:
 
 
 def plan(problem: Problem) -> Tiled | None:
-    """The largest tiles that leave a processor enough planes to hide their waits, or else the most planes."""
-    target = problem.target
-    if target.vector_bytes:  # a CPU
+    if problem.target.vector_bytes:  # a CPU
         return None
-
-    def busy_planes(way: Tiled) -> int:
-        return min(_ENOUGH_PLANES, way.planes * way.resident(problem) // target.processors)
-
-    fitting = (way for way in _ways(problem) if way.resident(problem))
-    if (best := max(fitting, key=busy_planes, default=None)) is None:
-        return None
-    height = best.planes * best.height
-    return replace(best, splits=splits_to_fill(problem, height, best.resident(problem), _LEAST_PART))
+    ways = [
+        replace(way, splits=splits_to_fill(problem, way.planes * way.height, resident, _LEAST_PART))
+        for way in dict.fromkeys(_ways(problem))
+        if (resident := way.resident(problem))
+    ]
+    return min(ways, key=lambda way: way.effort(problem), default=None)
 
 
 def _ways(problem: Problem) -> Iterator[Tiled]:
-    """Those that the problem fills and the registers hold, the largest first."""
+    """Those that the registers hold, with no more planes than the queries need."""
     form, target = _form(problem), problem.target
     lowest = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
     most_sums = _SUM_BYTES[form.way] * target.plane_dim // problem.sum_type.size
     for height, keys, most in itertools.product((32, 16, 8, 4), (64, 32, 16), (4, 8, 1)):
         planes = min(most, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
-        tasks = problem.batches * cj.div_ceil(problem.queries, planes * height)
-        pays = planes >= 4 and keys >= 32 and tasks >= target.processors
-        is_tall = height > lowest and pays and height * (form.value_size + keys) <= most_sums
-        is_filled = keys == 16 or keys < 2 * problem.keys
-        if (is_tall or height == lowest) and is_filled and planes * target.plane_dim <= target.max_cube_units:
+        fits = height == lowest or (height > lowest and height * (form.value_size + keys) <= most_sums)
+        if fits and planes * target.plane_dim <= target.max_cube_units:
             yield Tiled(planes, height, keys)
 
 
