@@ -100,6 +100,7 @@ from cubejit.lang.functions import (
     trailing_zeros,
     trunc,
 )
+from cubejit.lang.indexable import checked
 from cubejit.lang.memory import fence, local, shared, streamed, sync_cube, sync_plane
 from cubejit.lang.positions import (
     ABSOLUTE_POS,
@@ -228,6 +229,7 @@ __all__ = [
     "cache_folder",
     "cast",
     "ceil",
+    "checked",
     "clamp",
     "cluster_rank",
     "cluster_size",

@@ -135,6 +135,18 @@ def test_checks_are_dropped_on_request_or_by_proof(device, function, checked, ch
     assert ("out of bounds" in launch.compile(x, places, out, target="cpu").ir) == checks
 
 
+def test_a_function_can_keep_its_checks_in_an_unchecked_kernel(device):
+    @cj.kernel(checked=False)
+    def look_up(x, places, out):
+        out[places[1]] = cj.checked(lambda place: x[place])(places[0])
+
+    arguments = np.arange(8.0), np.array([8, 0]), np.zeros(1)
+    assert "`out`" not in look_up[1, 1].compile(*arguments, target="cpu").ir
+    with complaint(cj.BoundsError, "Index 8 is out", at="x[place]"):
+        look_up[1, 1](*arguments)
+        device.sync()
+
+
 def test_the_simulator_checks_unchecked_accesses():
     with cj.device("sim"), complaint(cj.BoundsError, "Index 8 is out", at="x.unchecked"):
         cj.kernel(gather_unchecked)[1, 1](np.arange(8.0), np.array([9]), np.zeros(1))

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from cubejit.errors import BoundsError, CompileError
 from cubejit.frontend import current, is_const, messages
+from cubejit.frontend.functions import callable_in_kernel
 from cubejit.frontend.indexing import as_index
 from cubejit.frontend.objects import FIXED
 from cubejit.frontend.primitives import assignable, cast, common_type
@@ -26,6 +27,20 @@ class Checks(enum.Enum):
     REPORT = enum.auto()  # a stray access is dropped, and raises BoundsError
     QUIET = enum.auto()  # it is dropped
     NONE = enum.auto()
+
+
+def checked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same kernel function, with its bounds checks also in a kernel that has `checked=False`."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        trace = current()
+        before, trace.checked = trace.checked, True
+        try:
+            return callable_in_kernel(function)(*args, **kwargs)
+        finally:
+            trace.checked = before
+
+    return call
 
 
 def admit(inside: Callable[[], Any], active: Any, checks: Checks, complaint: Callable[[], str]) -> Any:
