@@ -153,8 +153,9 @@ def test_new_values_of_forwarded_numbers_are_replayed(device):
     assert next(calls) <= 3 or device.name != "cpu"
     forward(out, 1, np.int8(-3), 2**40)  # other types and widths
     assert out.numpy().tolist() == [1, -3, 2**40]
-    with pytest.raises(cj.LaunchError, match="does not fit"):
-        forward(out, -1, 0.5, 1)
+    for negative in -1, np.int8(-1):
+        with pytest.raises(cj.LaunchError, match="does not fit"):
+            forward(out, negative, 0.5, 1)
 
 
 @pytest.mark.parametrize("look", [bool, int, float, lambda n: n == 0, lambda n: n + 1, lambda n: n < 1])

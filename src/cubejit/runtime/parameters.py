@@ -136,9 +136,8 @@ class NumberArgument:
         try:
             word = _float_word(ref, dtype) if dtype.is_float else _integer_word(ref, dtype)
         except OverflowError:
-            shown = (
-                f"an integer of {int(ref.value).bit_length()} bits" if abs(ref.value) >> 128 else ref.value
-            )
+            bits = int(ref.value).bit_length()
+            shown = f"an integer of {bits} bits" if bits > 128 else ref.value
             kind = "64 bits" if dtype.weak else dtype
             raise LaunchError(f"argument {name} is {shown}, which does not fit {kind}") from None
         except TypeError:
