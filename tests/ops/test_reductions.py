@@ -199,6 +199,11 @@ def test_empty_axes_scalars_and_keepdims(name, shape, axis):
         np.testing.assert_array_equal(getattr(cj.ops, name)(x, axis, keepdims=True), expected, strict=True)
 
 
+@pytest.mark.parametrize("axis", [0, np.int8(-1)])
+def test_a_scalar_has_one_axis(axis):
+    assert cj.ops.sum(np.array(1.5), axis) == 1.5
+
+
 @pytest.mark.parametrize(
     ("name", "x", "dtype"),
     [
@@ -252,6 +257,16 @@ def test_a_function_sees_only_elements_and_its_own_results(device):
     assert cj.ops.reduce(least, np.arange(1001, 3, -1, np.int32)) == 4
 
 
+def test_a_function_keeps_its_bounds_checks():
+    def look_up(a, b):
+        table = cj.local(4, cj.i32)
+        table[:] = 1
+        return table[a + b]
+
+    with pytest.raises(cj.BoundsError):
+        cj.ops.reduce(look_up, np.int32([2, 2]))
+
+
 def test_a_function_is_compiled_again_when_what_it_reads_changes():
     limits = [0]
 
@@ -272,6 +287,8 @@ X = np.ones((2, 3), np.float32)
         (lambda: cj.ops.sum(X, (1, -1)), ValueError, "duplicate"),
         (lambda: cj.ops.sum(X, 1.0), TypeError, "not a float"),
         (lambda: cj.ops.sum("abc"), TypeError, "not an array"),
+        (lambda: cj.ops.max(cj.device("cpu").zeros(4, cj.e2m1x2)), TypeError, "two numbers"),
+        (lambda: cj.ops.reduce(cj.max, X, initial=np.complex64(1j)), TypeError, "not a real number"),
         (lambda: cj.ops.sum(X, dtype=complex), TypeError, "dtype"),
         (lambda: cj.ops.sum(X, 0, out=np.empty(2)), ValueError, "out has the shape"),
         (lambda: cj.ops.argmax(X, 0, out=np.empty(3)), TypeError, "out holds f64"),

@@ -91,6 +91,7 @@ def test_empty_results_and_scalars(shape, k):
         ({"k": -1}, ValueError, "k is -1"),
         ({"k": 1.0}, TypeError, "not a float"),
         ({"k": 1, "axis": 1}, np.exceptions.AxisError, "out of bounds"),
+        ({"k": 1, "out": (np.empty(1, int), np.empty(1, int))}, TypeError, "cannot be stored as i64"),
         ({"k": 1, "out": np.empty(1)}, TypeError, "a pair"),
         ({"k": 1, "out": (np.empty(1), np.empty(1, np.int8))}, TypeError, "cannot index 300"),
     ],

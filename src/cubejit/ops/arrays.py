@@ -17,8 +17,15 @@ def checked_array(function: str, name: str, x: Any) -> cj.Array:
     return x
 
 
+def checked_numbers(function: str, name: str, x: Any) -> cj.Array:
+    """An array each of whose items is one number."""
+    if (array := checked_array(function, name, x)).dtype is cj.e2m1x2:
+        raise ArgumentTypeError(f"{function}: each item of {name} holds two numbers; unpack the e2m1x2 first")
+    return array
+
+
 def checked_dtype(function: str, name: str, given: Any) -> cj.DType:
-    dtype = cj.as_dtype(np.dtype(given) if given in (int, float) else given)
+    dtype = cj.as_dtype(given)
     if dtype is None or dtype.weak:
         raise ArgumentTypeError(f"{function}: {name} is {given!r}, which is no type that arrays have")
     return dtype
@@ -28,6 +35,23 @@ def check_storable(function: str, given: cj.DType, stored: cj.DType) -> None:
     """As in a kernel, floats need a cast to become integers, and numbers to become bools."""
     if (given.is_float and not stored.is_float) or (stored is cj.bool_ and given is not cj.bool_):
         raise ArgumentTypeError(f"{function}: results of {given} cannot be stored as {stored} without a cast")
+
+
+def check_indices(function: str, out: cj.Array, count: int) -> None:
+    if not (out.dtype.is_integer and count - 1 <= out.dtype.limits[1]):
+        raise ArgumentTypeError(f"{function}: out holds {out.dtype}, which cannot index {count}")
+
+
+def counting_type(dtype: cj.DType) -> cj.DType:
+    """NumPy's type for sums and products."""
+    return dtype if dtype.is_float else cj.u64 if dtype.kind == "uint" else cj.i64
+
+
+def working_type(function: str, given: Any, default: cj.DType, out: cj.Array | None) -> cj.DType:
+    """What `dtype=` says, or else the default. As in NumPy, a wider `out` widens that."""
+    if given is not None:
+        return checked_dtype(function, "dtype", given)
+    return out.dtype if out is not None and np.can_cast(default.dtype, out.dtype.dtype) else default
 
 
 def broadcast_shape(function: str, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
@@ -84,6 +108,13 @@ def assign(out: cj.Array, x: cj.Array) -> None:
     """`out[...] = x`, for arrays of one shape that do not overlap."""
     if out.size:
         launching.run(copying.copy(x, out))
+
+
+def spanned(x: cj.Array) -> tuple[cj.Array, int]:
+    """All the memory that `x` spans, as one axis, and where its first element is in that."""
+    reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
+    below = -sum(reach for reach in reaches if reach < 0)
+    return x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below), below
 
 
 def reshaped(x: cj.Array, shape: tuple[int, ...]) -> cj.Array:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import cubejit as cj
+from cubejit.ops.arrays import spanned
 from cubejit.ops.convolutions.problem import Convolution, Window
 from cubejit.ops.parts import splitting
 from cubejit.ops.parts.packing import ALIGN
@@ -165,9 +166,7 @@ def as_flat(
 ) -> Flat:
     """The vectors' width divides `most`. The step along the axis `fixed` is compiled in."""
     width = math.gcd(widest(x, axis), most)
-    reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
-    below = -sum(reach for reach in reaches if reach < 0)
-    memory = x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below)
+    memory, below = spanned(x)
     offset = cj.i32 if memory.size < _NEAR else cj.i64
     shape = [size // width if k == axis else size for k, size in enumerate(x.shape)]
     steps = [step if k == axis else step // width * (shape[k] > 1) for k, step in enumerate(x.steps)]

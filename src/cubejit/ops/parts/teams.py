@@ -10,6 +10,11 @@ State = tuple[Any, ...]
 Combine = Callable[[State, State], State]
 
 
+def chosen(condition: Any, a: State, b: State) -> State:
+    """`a` or `b`, in the types of `a`."""
+    return tuple(cj.select(condition, x, cj.cast(y, x.dtype)) for x, y in zip(a, b, strict=True))
+
+
 def folded(combine: Combine, states: Sequence[State]) -> State:
     """A unit's own states, in order and pairwise."""
     half = len(states) // 2

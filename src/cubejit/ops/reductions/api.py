@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, checked_array, result
+from cubejit.ops.arrays import (
+    apart,
+    check_indices,
+    checked_array,
+    checked_numbers,
+    counting_type,
+    result,
+    working_type,
+)
 from cubejit.ops.axes import by_stride, checked_axes, checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.reductions import engine
@@ -31,14 +39,14 @@ Axes = int | Sequence[int] | None
 def sum(x: Any, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """As `np.sum`. Floats are added in at least f32, nearly pairwise."""
     call = _Call("sum", x, axis, out, keepdims)
-    return call.arithmetic(Sum, dtype, _counting_type(x.dtype))
+    return call.arithmetic(Sum, dtype, counting_type(x.dtype))
 
 
 @cj.host_function(writes="out")
 def prod(x: Any, axis: Axes = None, dtype: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     """As `np.prod`. Floats are multiplied in at least f32."""
     call = _Call("prod", x, axis, out, keepdims)
-    return call.arithmetic(Product, dtype, _counting_type(x.dtype))
+    return call.arithmetic(Product, dtype, counting_type(x.dtype))
 
 
 @cj.host_function(writes="out")
@@ -116,22 +124,16 @@ def reduce(
 
 class _Call:
     def __init__(self, name: str, x: Any, axis: Any, out: Any, keepdims: bool) -> None:
-        self._name, self._x, self._keepdims = name, checked_array(name, "x", x), keepdims
+        self._name, self._x, self._keepdims = name, checked_numbers(name, "x", x), keepdims
         self._out = None if out is None else checked_array(name, "out", out)
-        if not x.ndim and isinstance(axis, int):  # NumPy lets a scalar have one axis
+        if not x.ndim and isinstance(axis, int | np.integer):  # NumPy lets a scalar have one axis
             checked_axis(name, axis, 1)
             axis = None
         self._axes = checked_axes(name, axis, x.ndim)
         self._count = math.prod(x.shape[k] for k in self._axes)
 
     def working_type(self, given: Any, default: cj.DType) -> cj.DType:
-        """As in NumPy, a wider `out` widens the computation."""
-        if given is None:
-            held = default if self._out is None else self._out.dtype
-            return held if held is default or np.can_cast(default.dtype, held.dtype) else default
-        if (dtype := cj.as_dtype(given)) is None or dtype.weak:
-            raise ArgumentTypeError(f"{self._name}: dtype is {given!r}, which is no type of arrays")
-        return dtype
+        return working_type(self._name, given, default, self._out)
 
     def require_elements(self, advice: str = "") -> None:
         if not self._count:
@@ -152,10 +154,8 @@ class _Call:
 
     def place_of_extreme(self, is_greatest: bool) -> cj.Array:
         self.require_elements()
-        if (out := self._out) is not None and not (
-            out.dtype.is_integer and self._count - 1 <= out.dtype.limits[1]
-        ):
-            raise ArgumentTypeError(f"{self._name}: out holds {out.dtype}, which cannot index {self._count}")
+        if self._out is not None:
+            check_indices(self._name, self._out, self._count)
         number = cj.i32 if self._count < 1 << 31 else cj.i64
         return self.run(PlaceOfExtreme((widened(self._x.dtype), number), is_greatest), cj.i64)
 
@@ -176,13 +176,9 @@ class _Call:
         return out
 
 
-def _counting_type(dtype: cj.DType) -> cj.DType:
-    return dtype if dtype.is_float else cj.u64 if dtype.kind == "uint" else cj.i64
-
-
 def _initial(value: Any, dtype: cj.DType) -> Any:
-    if not isinstance(value, int | float | np.generic):
-        raise ArgumentTypeError(f"reduce: initial is a {type(value).__name__}, not a number")
+    if not (isinstance(value, int | float) or (isinstance(value, np.generic) and cj.as_dtype(value.dtype))):
+        raise ArgumentTypeError(f"reduce: initial is a {type(value).__name__}, not a real number")
     if not (
         dtype.is_float or (float(value).is_integer() and dtype.limits[0] <= int(value) <= dtype.limits[1])
     ):

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.teams import Combine, State, combined, folded
+from cubejit.ops.parts.powers import power_above
+from cubejit.ops.parts.teams import Combine, State, chosen, combined, folded
 from cubejit.ops.reductions.lattices import Fixed, Lattice, divisor, lattice
-from cubejit.ops.reductions.operators import chosen
 from cubejit.ops.reductions.problem import Axes, Problem, Stage
 
 _CUBE_WORK = 1 << 16  # elements
@@ -109,7 +109,7 @@ def run(problem: Problem) -> None:
     elif is_along:
         _launch(_across_columns, problem, _SHORT_ROW, _COLUMNS, _WALK, 0)
     else:
-        units = min(_WIDEST_CUBE, max(8, 1 << (kept.size - 1).bit_length()))
+        units = min(_WIDEST_CUBE, max(8, power_above(kept.size)))
         piece = min(reduced.size, _STREAMS if 4 * kept.size >= _COLUMNS else 2 * _STREAMS)
         _launch(_across_columns, problem, units, _COLUMNS, piece, piece)
 
@@ -134,7 +134,7 @@ def _launch(kernel: cj.Kernel, problem: Problem, units: int, width: int, piece: 
 
 @cj.kernel(checked=False)
 def _along_rows(job: _Job, rows: cj.Const[_Rows]) -> None:
-    operator, unit, spacing = job.stage.operator, cj.UNIT_POS, 1 << (rows.columns - 1).bit_length()
+    operator, unit, spacing = job.stage.operator, cj.UNIT_POS, power_above(rows.columns)
     team = cj.CUBE_DIM // spacing
     for results in job.own_results():
         start, place, count = job.kept.at(results)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.parts.powers import power_above, power_below
 from cubejit.ops.reductions.gpu_kernel import Ends, Results, Tiling, Walk, reduce_tiles
 from cubejit.ops.reductions.lattices import divisor, fixed_if_one, lattice
 from cubejit.ops.reductions.loads import WIDEST, Loads
@@ -65,7 +66,7 @@ def plan(problem: Problem) -> tuple[Tiling, int]:
     loops = loads.slots > team * depth
     if not (loops or loads.is_shifted) and team * columns <= problem.target.plane_dim:
         wanted = in_flight * (2 if loads.lanes == 1 else 1) // depth
-        repeats = _power_below(max(1, min(wanted, results * team // resident)))
+        repeats = power_below(max(1, min(wanted, results * team // resident)))
     return Tiling(units, columns, team, loads.lanes, loads.is_across, depth, repeats, loops), turns
 
 
@@ -93,15 +94,15 @@ def _cube(loads: Loads, in_flight: int, resident: int) -> tuple[int, int, int]:
     problem, target = loads.problem, loads.problem.target
     results, turns = loads.vectors(problem.kept.size), cj.div_ceil(loads.slots, in_flight)
     state_bytes = sum(t.size for t in problem.stage.operator.types) * (loads.lanes if loads.is_across else 1)
-    most_units = min(target.max_cube_units, _power_below(target.shared_bytes // (2 * state_bytes)))
-    units, team = min(_UNITS, most_units), _power_above(turns)
-    columns = min(_power_above(loads.vectors(problem.columns)), target.plane_dim, units // loads.least_team)
+    most_units = min(target.max_cube_units, power_below(target.shared_bytes // (2 * state_bytes)))
+    units, team = min(_UNITS, most_units), power_above(turns)
+    columns = min(power_above(loads.vectors(problem.columns)), target.plane_dim, units // loads.least_team)
     if team > _UNITS and not loads.is_ragged:  # taller cubes have fewer states to store
         columns = min(columns, max(2 * _LINE // loads.nbytes, 1))
     if loads.is_across and results >= resident:  # there is no hurry, and a team has many states to combine
         team = max(team // _FEW_TURNS, min(team, target.plane_dim // columns))
     elif not loads.is_across and 2 * loads.nbytes >= WIDEST:  # a team reads whole lines
-        team = max(team, min(_power_below(loads.slots), _LINE // WIDEST))
+        team = max(team, min(power_below(loads.slots), _LINE // WIDEST))
     if columns * team > units and results < target.processors * columns:
         # Large, narrow cubes may spare a small problem its second launch.
         narrow = min(columns, max(_LINE // loads.nbytes, most_units // team))
@@ -142,11 +143,3 @@ def _results(loads: Loads, tiling: Tiling, between: int) -> Results:
     sinks = tuple(cj.vectorized(x, lanes) if is_vector else x for x in problem.sinks)
     width, line = _width(loads, tiling.columns), size if loads.is_shifted else None
     return Results(kept.size, width, lattice(kept, problem.is_small), sinks, other, between, line)
-
-
-def _power_above(n: int) -> int:
-    return 1 << (n - 1).bit_length()
-
-
-def _power_below(n: int) -> int:
-    return 1 << n.bit_length() - 1

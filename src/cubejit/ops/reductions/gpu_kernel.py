@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.teams import State, combined, folded
+from cubejit.ops.parts.teams import State, chosen, combined, folded
 from cubejit.ops.reductions.lattices import Lattice, divided
-from cubejit.ops.reductions.operators import chosen
 from cubejit.ops.reductions.problem import Stage
 
 

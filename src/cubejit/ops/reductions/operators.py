@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.parts.teams import State
+from cubejit.ops.parts.teams import State, chosen
 
 
 @dataclass(frozen=True)
@@ -160,9 +160,8 @@ class Truth(Operator):
         return state[0] == 0 if self.is_all else state[0] != 0
 
 
-@cj.struct(
-    frozen=True
-)  # a launch looks inside a struct for what the function reads, and not inside the others
+# A launch looks inside a struct for what the function reads, and not inside a plain dataclass.
+@cj.struct(frozen=True)
 class Custom(Operator):
     """A user's function. It needs no identity, since a state also says whether it holds anything."""
 
@@ -179,7 +178,7 @@ class Custom(Operator):
     def combine(self, a: State, b: State) -> State:
         value = cj.select(a[1], a[0], b[0])
         if a[1] & b[1]:
-            value = self._held(self.function(a[0], b[0]))
+            value = self._held(cj.checked(self.function)(a[0], b[0]))
         return value, a[1] | b[1]
 
     def _held(self, value: Any) -> Any:
@@ -190,8 +189,3 @@ class Custom(Operator):
 
     def finish(self, state: State, count: Any, initial: Any) -> Any:
         return (state if initial is None else self.combine(self.lift(initial, 0), state))[0]
-
-
-def chosen(condition: Any, a: State, b: State) -> State:
-    """`a` or `b`, in the types of `a`."""
-    return tuple(cj.select(condition, x, cj.cast(y, x.dtype)) for x, y in zip(a, b, strict=True))

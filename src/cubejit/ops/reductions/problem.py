@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import cubejit as cj
+from cubejit.ops.arrays import spanned
 from cubejit.ops.parts.teams import State
 from cubejit.ops.reductions.operators import Operator
 
@@ -122,7 +123,7 @@ class Problem:
 
 def plain_form(x: cj.Array, axes: Sequence[int], out: cj.Array, operator: Operator, initial: Any) -> Problem:
     """`x` is not empty, and `out` has its axes, with size 1 on `axes`."""
-    (source, start), (sink, other_start) = _flat(x), _flat(out)
+    (source, start), (sink, other_start) = spanned(x), spanned(out)
     sizes = [x.shape[axis] for axis in axes]
     numbers = _dense_steps(sizes) if operator.is_numbered else [0] * len(axes)
     summed = tuple(map(Axis, sizes, [x.steps[axis] for axis in axes], numbers))
@@ -139,13 +140,6 @@ def _scratch(device: cj.Device, length: int, types: Sequence[cj.DType]) -> tuple
     """Aligned arrays from one allocation, since each costs the host a microsecond or two."""
     memory = device.empty((len(types), cj.div_ceil(length * max(t.size for t in types), 256) * 256), cj.u8)
     return tuple(memory[k].view(dtype)[:length] for k, dtype in enumerate(types))
-
-
-def _flat(x: cj.Array) -> tuple[cj.Array, int]:
-    """All that `x` spans, and where its first element is in that."""
-    reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
-    below = -sum(reach for reach in reaches if reach < 0)
-    return x.as_strided((1 + sum(map(abs, reaches)),), (1,), -below), below
 
 
 def _without(axes: tuple[Axis, ...], place: int) -> tuple[Axis, ...]:

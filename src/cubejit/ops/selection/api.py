@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, checked_array, result
+from cubejit.ops.arrays import apart, check_indices, check_storable, checked_numbers, result
 from cubejit.ops.axes import checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.selection.choice import select
@@ -16,7 +16,7 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, *, out: Any = Non
 
     Among equal elements the lowest index comes first. NaN counts as the largest. `out` is a pair of arrays.
     """
-    x = checked_array("topk", "x", x)
+    x = checked_numbers("topk", "x", x)
     axis = checked_axis("topk", axis, max(x.ndim, 1))
     if isinstance(k, bool | cj.Array) or not hasattr(k, "__index__"):
         raise ArgumentTypeError(f"topk: k is an integer, not a {type(k).__name__}")
@@ -30,8 +30,8 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, *, out: Any = Non
         result("topk", given, shape, dtype)
         for given, dtype in zip(out or (None, None), (x.dtype, cj.i64), strict=True)
     )
-    if not (indices.dtype.is_integer and length - 1 <= indices.dtype.limits[1]):
-        raise ArgumentTypeError(f"topk: the indices hold {indices.dtype}, which cannot index {length}")
+    check_storable("topk", x.dtype, values.dtype)
+    check_indices("topk", indices, length)
 
     def as_rows(array: cj.Array) -> cj.Array:
         return array.transpose(*(n for n in range(x.ndim) if n != axis), axis) if x.ndim else array[None]

@@ -6,7 +6,8 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.reductions.operators import chosen, widened
+from cubejit.ops.parts.teams import chosen
+from cubejit.ops.reductions.operators import widened
 
 Entry = tuple[Any, ...]  # of unsigned words
 BestOf = Callable[[cj.Array, int], cj.Array]  # gives the indices of each row's best, in order

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.parts.powers import power_above, power_below
 from cubejit.ops.selection import runs
 from cubejit.ops.selection.entries import Candidates, Entry, Packing, Results
 
@@ -18,7 +19,7 @@ _MOST_BYTES = 64 << 10  # that a cube sorts, so that a processor has room for se
 def capacity(target: cj.Target, packing: Packing) -> int:
     """The most entries that one cube sorts."""
     nbytes = min(_MOST_BYTES, target.shared_bytes * _SHARE // (_SHARE + 1))
-    return 1 << min(target.max_cube_units * _SHARE, nbytes // packing.nbytes).bit_length() - 1
+    return power_below(min(target.max_cube_units * _SHARE, nbytes // packing.nbytes))
 
 
 def sort_best(candidates: Candidates, results: Results) -> None:
@@ -28,7 +29,7 @@ def sort_best(candidates: Candidates, results: Results) -> None:
     share = _SHARE << (is_busy and k >= _LONG_RUN)
     usual = min(_UNITS, most // share)
     covered = min(candidates.most, max(candidates.likely, usual * share), most)
-    team = 1 << (cj.div_ceil(covered, share) - 1).bit_length()
+    team = power_above(cj.div_ceil(covered, share))
     units = max(team, device.target.plane_dim if rows * team <= usual else usual)
 
     # At each level, every row has so many runs of this length. The last level's are the results.

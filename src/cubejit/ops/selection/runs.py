@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.reductions.operators import chosen
+from cubejit.ops.parts.teams import chosen
 from cubejit.ops.selection.entries import Entry, is_before, or_worst
 
 
