@@ -76,7 +76,8 @@ class Simulator(HostDevice):
         return _Executable(self, source.simulation)
 
     def run(self, simulation: Simulation, grid: Sequence[int], args: Sequence[int | float]) -> None:
-        simulation.run(grid, args, list(self._allocations.copy().values()), self._traffic)
+        held = [reference() for reference in self._allocations.valuerefs()]  # other threads may allocate
+        simulation.run(grid, args, [each for each in held if each is not None], self._traffic)
 
 
 @dataclass(eq=False)
