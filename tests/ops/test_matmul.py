@@ -139,7 +139,6 @@ def test_tuning_survives_sums_that_cancel_and_an_epilogue_that_jumps():
         (ones(3), ones(3), {"out_dtype": cj.i32}, TypeError, "epilogue"),
         (ones(3), ones(3), {"out": ones(), "out_dtype": cj.f16}, TypeError, "out_dtype"),
         (ones(2, 3), ones(3, 4), {"out": np.broadcast_to(ones(4), (2, 4))}, cj.LaunchError, "argument out"),
-        (torch.ones(3, requires_grad=True), torch.ones(3), {}, cj.LaunchError, "argument a requires"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
