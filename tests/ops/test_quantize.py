@@ -252,6 +252,16 @@ def test_out_may_overlap_the_input():
     np.testing.assert_array_equal(x, dequantize(expected))
 
 
+def test_filling_a_result_again_spares_the_table_that_it_was_made_with():
+    x, shared = np.linspace(-1, 1, 32, dtype=np.float32), NF2.copy()
+    q, other = (quantize(x, "i2", table=shared) for _ in range(2))
+    expected = dequantize(other)
+    quantize(x, "i2", table=shared**3, out=q)
+    assert shared.tolist() == other.table.tolist() == NF2.tolist()
+    quantize(x, "i2", table=other.table[::-1], out=other)
+    np.testing.assert_array_equal(dequantize(other), expected)
+
+
 def test_empty_tensors():
     for shape, block in ((0, 5), 2), ((3, 0), -1), ((0,), None):
         q = quantize(np.empty(shape, np.float32), "i4", block=block)
@@ -276,6 +286,10 @@ ONES = np.ones((4, 6), np.float32)
         (lambda: quantize(ONES, "e2m1", full_range=True), TypeError, "full_range"),
         (lambda: quantize(ONES, "i4", table=NF2), ValueError, r"needs \(16,\)"),
         (lambda: quantize(ONES, "i4", out=quantize(ONES)), ValueError, "format of out"),
+        (lambda: quantize(ONES, out=quantize(ONES.astype(np.float16))), ValueError, "dtype of out is f16"),
+        (lambda: quantize(ONES, scale_dtype=cj.f16, out=quantize(ONES)), ValueError, "scales of out is f32"),
+        (lambda: quantize(ONES, "i2", out=quantize(ONES, "i2", table=NF2)), ValueError, "table of out"),
+        (lambda: quantize(ONES, full_range="no"), TypeError, "full_range is a str"),
         (lambda: dequantize(ONES), TypeError, "Quantized"),
         (lambda: dequantize(quantize(ONES), out=ONES.T), ValueError, "out has the shape"),
         (lambda: dataclasses.replace(quantize(ONES), format="i4"), TypeError, "type of values"),

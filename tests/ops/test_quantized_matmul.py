@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from products import operand
 from quantized import BITS, elements_of, random_weight
+from strided import seeds
 
 import cubejit as cj
 from cubejit.ops import matmul, quantize
@@ -23,10 +25,11 @@ def gpu_or_simulator():
         yield
 
 
-def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, **more):
+def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, layout="C", **more):
     rng = np.random.default_rng(m * n * k)
     w = random_weight(rng, (k, n), format, block, axis, scale_dtype, **more)
-    a = rng.standard_normal((m, k)).astype(dtype.dtype)
+    a = operand((m, k), dtype, layout)
+    a[...] = rng.standard_normal((m, k))
     bias = rng.standard_normal(n).astype(np.float32)
     result = matmul(a, w, bias=bias, epilogue=lambda x: 2 * x, out_dtype=cj.f32)
     a, w = a.astype(np.float64), elements_of(w)
@@ -46,6 +49,13 @@ def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, **more):
 )
 def test_on_every_device(device, case):
     check(*case)
+
+
+def test_random_shapes_and_layouts(device):
+    for rng in seeds(device, 1):
+        m, n, k, block = (int(2 ** rng.uniform(0, most)) for most in (6, 7, 9, 7))
+        dtype, layout = (cj.f16, cj.bf16)[rng.integers(2)], rng.choice(["F", "padded", "odd", "reversed"])
+        check(m, n, k, str(rng.choice(list(BITS))), block, int(rng.integers(2)), dtype, layout=layout)
 
 
 @pytest.mark.parametrize("dtype", [cj.bf16, cj.f16], ids=str)

@@ -24,6 +24,12 @@ def checked_numbers(function: str, name: str, x: Any) -> cj.Array:
     return array
 
 
+def checked_flag(function: str, name: str, given: Any) -> bool:
+    if not isinstance(given, int | np.integer | np.bool_):
+        raise ArgumentTypeError(f"{function}: {name} is a {type(given).__name__}, not True or False")
+    return bool(given)
+
+
 def checked_dtype(function: str, name: str, given: Any) -> cj.DType:
     dtype = cj.as_dtype(given)
     if dtype is None or dtype.weak:

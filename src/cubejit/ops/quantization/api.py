@@ -1,11 +1,12 @@
 """`quantize` and `dequantize`."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, assign, checked_array, result
+from cubejit.ops.arrays import apart, assign, checked_array, checked_flag, result
 from cubejit.ops.axes import checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.quantization import decoding, encoding
@@ -53,6 +54,7 @@ def quantize(
     """
     x = checked_array("quantize", "x", x)
     form, axis = format_named("quantize", format), checked_axis("quantize", axis, max(1, x.ndim))
+    full_range = checked_flag("quantize", "full_range", full_range)
     if full_range and (form.float_type or table is not None):
         raise ArgumentTypeError("quantize: full_range is for integers without a table")
     dtype = checked_type("quantize", "the type of x", x.dtype, FLOATS)
@@ -69,25 +71,28 @@ def quantize(
         "values": (values_shape(x.shape, axis, form.name), form.storage if table is None else cj.u8),
         "scales": (scales_shape(x.shape, edges), scale_type, packed_last(range(x.ndim), axis)),
         **({} if tensor_scale is None else {"tensor_scale": ((), cj.f32)}),
+        **(
+            {} if table is None else {"table": (checked_array("quantize", "table", table).shape, table.dtype)}
+        ),
+    }
+    fields: dict[str, Any] = {
+        "shape": x.shape,
+        "format": form.name,
+        "block": edges,
+        "axis": axis,
+        "dtype": dtype,
     }
     if out is None:
-        arrays = {name: cj.new_result(*made) for name, made in layout.items()}
-        out = Quantized(
-            **arrays, shape=x.shape, format=form.name, block=edges, axis=axis, dtype=dtype, table=table
-        )
+        out = Quantized(**{name: cj.new_result(*made) for name, made in layout.items()}, **fields)
     else:
-        _check_out(out, (x.shape, form.name, edges, axis, tensor_scale is not None, table is not None))
-    inputs = [y for y in (x, scales, tensor_scale, table) if isinstance(y, cj.Array)]
-    is_read = any(getattr(out, name).overlaps(y) for name in layout for y in inputs)
-    q = replaced(
-        out, **{name: x.device.empty(*made[:2]) for name, made in layout.items() if is_read}, table=table
-    )
-    check_arrays("quantize", q)
-    _fill(q, x, scales, tensor_scale, Coding(table, form, bool(full_range), q.dtype))
-    for name in layout if is_read else ():
-        assign(getattr(out, name), getattr(q, name).view(getattr(out, name).dtype))
-    if out.table is not table and not out.table.overlaps(table):
-        assign(out.table, table)
+        _check_out(out, fields, layout)
+        check_arrays("quantize", replaced(out, table=table))
+    with ExitStack() as stack:
+        inputs = x, scales, tensor_scale, table
+        q = replaced(out, **{name: stack.enter_context(apart(getattr(out, name), inputs)) for name in layout})
+        if table is not None:
+            assign(q.table, table)
+        _fill(q, x, scales, tensor_scale, Coding(table, form, full_range, dtype))
     return out
 
 
@@ -111,11 +116,13 @@ def _scale_type(spelling: Any, model: Any) -> cj.DType:
     return model.dtype if isinstance(model, cj.Array) and model.dtype in SCALE_TYPES else cj.f32
 
 
-def _check_out(out: Quantized, wanted: tuple[Any, ...]) -> None:
+def _check_out(out: Quantized, fields: dict[str, Any], layout: dict[str, Any]) -> None:
     check_arrays("quantize", out)
-    given = out.shape, out.format, out.block, out.axis, out.tensor_scale is not None, out.table is not None
-    names = "shape", "format", "block", "axis", "use of a tensor_scale", "use of a table"
-    for name, has, needs in zip(names, given, wanted, strict=True):
+    found = {name: (getattr(out, name), needs) for name, needs in fields.items()}
+    for name in ("scales", "tensor_scale", "table"):
+        has = getattr(getattr(out, name), "dtype", None)
+        found[f"type of the {name}"] = has, layout[name][1] if name in layout else None
+    for name, (has, needs) in found.items():
         if has != needs:
             raise ShapeError(f"quantize: the {name} of out is {has}, but that of the result is {needs}")
 

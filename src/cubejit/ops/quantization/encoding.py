@@ -10,6 +10,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import by_stride, merged
+from cubejit.ops.parts.powers import power_above, power_below
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.parts.teams import combined
 from cubejit.ops.products.registers import vector_width
@@ -94,7 +95,7 @@ def _run(x: cj.Array, coding: Coding) -> int:
         longest = form.per_byte
     else:
         longest = min(_RUN_BYTES // x.dtype.size, 4 * vector_width(x))
-    return max(form.per_byte, min(longest, 1 << (x.shape[-1] - 1).bit_length()))
+    return max(form.per_byte, min(longest, power_above(x.shape[-1])))
 
 
 @cj.struct(frozen=True)
@@ -193,20 +194,17 @@ def _plan(x: cj.Array, block: tuple[int, ...], run: int) -> _Plan:
     edges = (*lengths[:-1], cj.div_ceil(lengths[-1], run))
     blocks, runs = math.prod(grid), math.prod(edges)
     if target.vector_bytes:
-        units, team = target.plane_dim, 1 << min(target.plane_dim, runs).bit_length() - 1
+        units, team = target.plane_dim, power_below(min(target.plane_dim, runs))
         wanted, least = 4 * target.processors * units, _CPU_PART // units // run
     else:
         units, each = _UNITS, max(1, _HELD_BYTES // (run * x.dtype.size))
-        team = min(units, 1 << (cj.div_ceil(runs, min(each, 8)) - 1).bit_length())
+        team = min(units, power_above(cj.div_ceil(runs, min(each, 8))))
         wanted, least = _BUSY_UNITS * target.processors, max(_MOST_HELD // run, 2 * _TOGETHER)
     team = 1 if edges[order[-1]] == 1 else team  # then neighbours in memory are in different blocks
     each = cj.div_ceil(runs, team)
     parts = max(1, min(wanted // (blocks * team), each // least))
-    held = (
-        each
-        if each * run <= _MOST_HELD and each <= (4 if target.vector_bytes else 16) and parts == 1
-        else None
-    )
+    most_held = min(_MOST_HELD // run, 4 if target.vector_bytes else 16)
+    held = each if each <= most_held and parts == 1 else None
     ragged = any(
         n * edge != size for n, edge, size in zip(grid, (*edges[:-1], edges[-1] * run), x.shape, strict=True)
     )
