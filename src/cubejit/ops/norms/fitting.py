@@ -91,7 +91,8 @@ class _Fitting:
         cubes = self.problem.rows * plan.along // (plan.lanes * plan.seats) * plan.cluster
         spares = plan.team == 1 if self.is_staged else self.is_across and self.lanes > 1
         # A unit waits for its weights item by item, so more units with fewer items hide that better.
-        waits = self.has_weights and not self.is_across and plan.items > self.enough * min(self.lanes, 2)
+        patience = self.enough * (2 if self.lanes > 1 else 1.5)
+        waits = self.has_weights and not self.is_across and plan.items > patience
         has_reason = spares or (self._fills_cube(plan) and not waits)
         return plan.items <= self.enough or (has_reason and cubes >= self.target.processors)
 
