@@ -64,6 +64,14 @@ def test_structs_go_in_and_come_out(place, compiled):
         assert torch.equal(ops.dequantize(compiled(again)(q)), ops.dequantize(again(q)))
 
 
+def test_a_quantised_weight_is_transposed_inside_the_graph(place, compiled):
+    def linear(x, q):
+        return ops.matmul(x, q.T)
+
+    x, q = torch.randn(3, 16), ops.quantize(torch.randn(5, 16), "i4", block=8)
+    torch.testing.assert_close(compiled(linear)(x, q), x @ ops.dequantize(q).T)
+
+
 def test_out_is_written(place, compiled):
     def square(x):
         return ops.matmul(x, x, out=x) + 1

@@ -83,7 +83,7 @@ def quantize(
         "dtype": dtype,
     }
     if out is None:
-        out = Quantized(**{name: cj.new_result(*made) for name, made in layout.items()}, **fields)
+        out = Quantized(**(fields | {name: cj.new_result(*made) for name, made in layout.items()}))
     else:
         _check_out(out, fields, layout)
         check_arrays("quantize", replaced(out, table=table))

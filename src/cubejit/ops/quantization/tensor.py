@@ -17,36 +17,14 @@ FLOATS = (cj.f16, cj.bf16, cj.f32, cj.f64)
 SCALE_TYPES = (cj.f32, cj.f16, cj.bf16, cj.ue8m0, cj.e4m3)
 
 
-@cj.struct(frozen=True, eq=False)
-class Quantized:
-    """Element `i, j` is `number(code) * scales[i // block[0], j // block[1]] * tensor_scale`, as `dtype`.
-
-    `values` has the axes of `shape` with `axis` moved to the end, and that one packed into bytes from the
-    lowest bits up. A code's number is what `format` says, or `table[code]`. `block` is spelled as in
-    `quantize`, and is kept as an edge for each axis.
-    """
+class _Axes:
+    """What the host asks of a `Quantized`. `torch.compile` can trace this, but not a struct's own methods."""
 
     values: Any
     scales: Any
     shape: tuple[int, ...]
-    format: cj.Const[Any]
-    block: cj.Const[Any] = None
-    axis: cj.Const[int] = -1
-    dtype: cj.Const[Any] = cj.f32
-    tensor_scale: Any = None
-    table: Any = None
-
-    def __post_init__(self) -> None:
-        shape = tuple(map(operator.index, self.shape))
-        axis = checked_axis("Quantized", self.axis, max(1, len(shape)))
-        vars(self).update(
-            shape=shape,
-            format=format_named("Quantized", self.format).name,
-            block=checked_block("Quantized", self.block, shape, axis),
-            axis=axis,
-            dtype=checked_type("Quantized", "dtype", self.dtype, FLOATS),
-        )
-        check_arrays("Quantized", self)
+    block: Any
+    axis: int
 
     @property
     def ndim(self) -> int:
@@ -78,6 +56,38 @@ class Quantized:
             block=(*self.block[:-2], *self.block[:-3:-1]),
             axis=self.axis if self.axis < last - 1 else 2 * last - 1 - self.axis,
         )
+
+
+@cj.struct(frozen=True, eq=False)
+class Quantized(_Axes):
+    """Element `i, j` is `number(code) * scales[i // block[0], j // block[1]] * tensor_scale`, as `dtype`.
+
+    `values` has the axes of `shape` with `axis` moved to the end, and that one packed into bytes from the
+    lowest bits up. A code's number is what `format` says, or `table[code]`. `block` is spelled as in
+    `quantize`, and is kept as an edge for each axis.
+    """
+
+    values: Any
+    scales: Any
+    shape: tuple[int, ...]
+    format: cj.Const[Any]
+    block: cj.Const[Any] = None
+    axis: cj.Const[int] = -1
+    dtype: cj.Const[Any] = cj.f32
+    tensor_scale: Any = None
+    table: Any = None
+
+    def __post_init__(self) -> None:
+        shape = tuple(map(operator.index, self.shape))
+        axis = checked_axis("Quantized", self.axis, max(1, len(shape)))
+        vars(self).update(
+            shape=shape,
+            format=format_named("Quantized", self.format).name,
+            block=checked_block("Quantized", self.block, shape, axis),
+            axis=axis,
+            dtype=checked_type("Quantized", "dtype", self.dtype, FLOATS),
+        )
+        check_arrays("Quantized", self)
 
     def __getitem__(self, key: Any) -> Any:
         return _view(self)[key]
@@ -116,7 +126,8 @@ class Quantized:
 def replaced(q: _T, **fields: Any) -> _T:
     """`dataclasses.replace` without the checks."""
     new = object.__new__(type(q))
-    vars(new).update(vars(q), **fields)
+    for name, value in {**vars(q), **fields}.items():
+        object.__setattr__(new, name, value)
     return new
 
 
