@@ -10,6 +10,8 @@ from cubejit.ops.attending.softmax import Rows
 from cubejit.ops.parts.scheduler import unravel
 from cubejit.ops.products.registers import added
 
+_EARLY_MASK_BYTES = 512  # with up to so many in a unit's registers, a mask arrives during the products
+
 
 @cj.func
 def sweep(
@@ -23,13 +25,18 @@ def sweep(
     """Does the plane's share of a task. The two functions take the place of a block's first key."""
     (height, keys), schedule, rows = scores.shape, job.schedule, Rows(scores, job.scoring)
     top = task.top + cj.i32(cj.PLANE_POS) * height
-    for left in range(task.first, task.last, keys):
-        multiply_keys(left)
+    has_room = (2 * len(scores) + len(sums)) * job.scoring.rate.dtype.size <= _EARLY_MASK_BYTES
+
+    def read_mask(left: Any) -> list[Any] | None:
         if job.mask is None:
-            rows.score()
-        else:
-            block = job.mask[*task.batch, top:, left:]
-            rows.score([block.read_checked(scores.coords(e)) for e in range(len(scores))])
+            return None
+        block = job.mask[*task.batch, top:, left:]
+        return [block.read_checked(scores.coords(e)) for e in range(len(scores))]
+
+    for left in range(task.first, task.last, keys):
+        early = read_mask(left) if has_room else None
+        multiply_keys(left)
+        rows.score(early or read_mask(left))
         rows.cut(top, cj.i32(left), schedule.keys, schedule.causal)
         rows.weigh()
         if rows.has_risen:

@@ -53,7 +53,7 @@ class Tiled:
         step = (self.keys + 16) * (self.height + reading * (1 + 4 / self.planes))
         # Four planes run at once, but one alone cannot hide its waits.
         crowded, alone = busiest * self.planes / 4, max(longest, busiest / cubes) * 1.4
-        return step * math.hypot(crowded**2, alone**2) ** 0.5 * (1 + 0.03 * (self.splits > 1))
+        return step * math.sqrt(math.hypot(crowded**2, alone**2)) * (1 + 0.03 * (self.splits > 1))
 
     def resident(self, problem: Problem) -> int:
         """The cubes that run at once."""
