@@ -88,6 +88,8 @@ def test_no_elements(shape):
         (lambda x: cj.ops.layer_norm(x, bias=np.arange(3)), TypeError, "bias holds i64"),
         (lambda x: cj.ops.rms_norm(x[0, 0, ...]), ValueError, "x must have an axis"),
         (lambda x: cj.ops.rms_norm(x, eps="small"), TypeError, "eps is a str"),
+        (lambda x: cj.ops.rms_norm(x, cj.device("cpu").zeros(3, cj.e2m1x2)), TypeError, "holds two numbers"),
+        (lambda x: cj.ops.rms_norm_grad(x, x, parameters="no"), TypeError, "parameters is a str"),
         (lambda x: cj.ops.rms_norm_grad(x.T, x), ValueError, r"grad_output has the shape \(3, 2\)"),
     ],
 )

@@ -64,6 +64,13 @@ def test_the_result_is_of_the_kind_and_order_of_the_input():
     assert got.stride() == x.stride()
 
 
+def test_a_warm_call_follows_a_misaligned_address(hopper):
+    """Where the vectors of such an array begin depends on more than its `alignment`."""
+    memory = normal((700,), cj.f16)
+    for start in 1, 1, 1, 3, 5, 7:
+        check_softmax(memory[start:][: 33 * 21].reshape(33, 21), -1)
+
+
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [

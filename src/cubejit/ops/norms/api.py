@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import assign, checked_array, readable, reshaped, result
+from cubejit.ops.arrays import assign, checked_flag, checked_numbers, readable, reshaped, result
 from cubejit.ops.axes import by_stride, checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.norms import engine, functions
@@ -86,7 +86,7 @@ def rms_norm_grad(
 
 
 def _floats(function: str, name: str, x: Any, shape: tuple[int, ...] | None = None) -> cj.Array:
-    array = checked_array(function, name, x)
+    array = checked_numbers(function, name, x)
     if not array.dtype.is_float:
         raise ArgumentTypeError(f"{function}: {name} holds {array.dtype}, but must hold floats; convert it")
     if shape is not None and array.shape != shape:
@@ -162,7 +162,7 @@ def _scratch_like(model: cj.Array, shape: tuple[int, ...], dtype: cj.DType) -> c
 def _gradients(
     name: str, function: Any, dy: Any, x: cj.Array, weights: Arrays, parameters: bool
 ) -> Sequence[cj.Array | None]:
-    dx = _result(name, x, None)
+    dx, parameters = _result(name, x, None), checked_flag(name, "parameters", parameters)
     dy = _lying_like(dx, _floats(name, "grad_output", dy, x.shape))
     found = [cj.new_result(x.shape[-1:], w.dtype) if parameters and w is not None else None for w in weights]
     if not (wanted := [each for each in found if each is not None]):

@@ -7,6 +7,7 @@ import cubejit as cj
 from cubejit.ops.axes import merged
 from cubejit.ops.norms.held import Held
 from cubejit.ops.norms.problem import Problem
+from cubejit.ops.parts.powers import power_above
 
 _WIDEST = 16  # bytes of an access
 _LINE = 128  # bytes of a cache line
@@ -23,10 +24,6 @@ def plan(problem: Problem) -> Held:
     fitting = _Fitting(problem)
     able = [each for each in fitting.teams() if each.items <= fitting.most_items(each)]
     return fitting.placed(next(filter(fitting.suits, able), able[-1])) if able else fitting.for_parts()
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 def _has_vectors(x: cj.Array, lanes: int) -> bool:
@@ -55,7 +52,7 @@ class _Fitting:
         self.lanes = _WIDEST // size if all(_has_vectors(x, _WIDEST // size) for x in streams) else 1
         self.is_staged = self.lanes == 1 and _is_worth_staging(problem, streams, size)
         self.length = problem.length // (1 if self.is_across else self.lanes)
-        self.widest = _power_of_two(problem.x.shape[-2] // self.lanes) if self.is_across else 1
+        self.widest = power_above(problem.x.shape[-2] // self.lanes) if self.is_across else 1
         self.per_line = _LINE // (self.lanes * size)
         read = [x for x in problem.inputs if x is not None and problem.is_stream(x)] or [problem.x]
         self.has_weights = sum(x is not None for x in (*problem.inputs, *problem.weights)) > len(read)
@@ -72,7 +69,7 @@ class _Fitting:
         narrow = min(wide, self.per_line // 2) if fills_sectors else wide
         # Neighbours read neighbouring items, unless that leaves them too few to repay combining states.
         per_unit = cj.div_ceil(self.problem.function.state_size, 2) * (1 if self.lanes > 1 else 2)
-        neighbours = min(_power_of_two(cj.div_ceil(self.length, per_unit)), 16)
+        neighbours = min(power_above(cj.div_ceil(self.length, per_unit)), 16)
         team = 1 if self.is_across or self.is_staged else neighbours
         while team * wide <= self.units:
             yield self._team(team, wide if team > 1 else 1)

@@ -83,7 +83,8 @@ def quantize(
         "dtype": dtype,
     }
     if out is None:
-        out = Quantized(**(fields | {name: cj.new_result(*made) for name, made in layout.items()}))
+        arrays: dict[str, Any] = {name: cj.new_result(*made) for name, made in layout.items()}
+        out = Quantized(**arrays, **fields)
     else:
         _check_out(out, fields, layout)
         check_arrays("quantize", replaced(out, table=table))
