@@ -90,6 +90,17 @@ def test_a_function_sees_only_real_items_and_may_give_several(hopper):
     np.testing.assert_array_equal(divides, a % b == 0, strict=True)
 
 
+@pytest.mark.parametrize("call", [lambda fn, x: cj.ops.map(fn, x, x), cj.ops.scan])
+def test_a_function_keeps_its_bounds_checks(call):
+    def look_up(a, b):
+        table = cj.local(4, cj.i32)
+        table[:] = 1
+        return table[a + b]
+
+    with pytest.raises(cj.BoundsError):
+        call(look_up, np.int32([2, 2]))
+
+
 def test_types_follow_the_function():
     x = np.arange(4, dtype=np.int8)
     assert cj.ops.map(lambda x: x + 1, x).dtype == np.int8

@@ -137,6 +137,7 @@ def test_results_are_like_like(hopper):
     [
         (lambda: random.uniform(3, 1, 0, seed=0), ValueError, "no finite range"),
         (lambda: random.uniform(3, -3e38, 3e38, seed=0), cj.KernelError, "no finite range"),
+        (lambda: random.uniform(3, np.complex64(1j), 2, seed=0), cj.LaunchError, "complex64"),
         (lambda: random.normal(3, std=-1, seed=0), ValueError, "at least 0"),
         (lambda: random.bernoulli(3, math.nan, seed=0), ValueError, "from 0 to 1"),
         (lambda: random.bernoulli(p=np.array([0.5, 2]), seed=0), cj.KernelError, "from 0 to 1"),

@@ -164,6 +164,23 @@ def test_types():
 
 
 @pytest.mark.parametrize(
+    ("x", "dtype", "stored"),
+    [
+        (np.int64([2**40 + 1, -(2**40)]), None, np.float32),
+        (np.int64([2**62, 2**62]), None, np.float64),
+        (np.int16([2049, -2048]), None, np.float16),
+        (np.int16([200, 200]), None, np.int8),
+        (np.float32([2049, -2048]), None, np.float16),
+        (np.float32([2049, -2048]), np.float16, np.float16),
+        (np.int32([2049, -2048]), np.float16, np.float32),
+    ],
+)
+def test_only_dtype_narrows_the_items_and_out_only_the_sums(hopper, x, dtype, stored):
+    got, expected = (module.cumsum(x, 0, dtype, np.empty(2, stored)) for module in (cj.ops, np))
+    np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.parametrize(
     ("shape", "axis"), [((0,), 0), ((3, 0), 1), ((0, 3), None), ((), None), ((), 0), ((4, 1), 1)]
 )
 def test_empty_axes_and_none(shape, axis):
@@ -188,6 +205,7 @@ X = np.ones((2, 3), np.float32)
         (lambda: cj.ops.cumsum(X, 2), np.exceptions.AxisError, "out of bounds"),
         (lambda: cj.ops.cumsum(X, (0, 1)), TypeError, "an axis is an integer"),
         (lambda: cj.ops.cumsum([1, 2]), TypeError, "not an array"),
+        (lambda: cj.ops.cumsum(cj.device("cpu").zeros(4, cj.e2m1x2)), TypeError, "two numbers"),
         (lambda: cj.ops.cumsum(X, out=X.copy()), ValueError, "out has the shape"),
         (lambda: cj.ops.cumsum(X, 0, out=X.astype(int)), TypeError, "cannot be stored as i64"),
         (lambda: cj.ops.scan(lambda a, b: a / b, X.astype(int)), TypeError, "cannot be stored as i64"),

@@ -89,6 +89,7 @@ def test_empty_results_and_scalars(shape, k):
     [
         ({"k": 301}, ValueError, "k is 301"),
         ({"k": -1}, ValueError, "k is -1"),
+        ({"k": 1, "largest": None}, TypeError, "not True or False"),
         ({"k": 1.0}, TypeError, "not a float"),
         ({"k": 1, "axis": 1}, np.exceptions.AxisError, "out of bounds"),
         ({"k": 1, "out": (np.empty(1, int), np.empty(1, int))}, TypeError, "cannot be stored as i64"),

@@ -97,9 +97,7 @@ def readable(x: cj.Array, shape: tuple[int, ...], outputs: Sequence[cj.Array]) -
     whole = x.broadcast_to(shape)
     if not any(out.overlaps(x) and _layout(out) != _layout(whole) for out in outputs):
         return whole
-    copy = x.device.empty(x.shape, x.dtype)
-    assign(copy, x)
-    return copy.broadcast_to(shape)
+    return copied(x).broadcast_to(shape)
 
 
 def _layout(x: cj.Array) -> tuple[int, ...]:
@@ -116,6 +114,13 @@ def assign(out: cj.Array, x: cj.Array) -> None:
         launching.run(copying.copy(x, out))
 
 
+def copied(x: cj.Array, dtype: cj.DType | None = None) -> cj.Array:
+    """In scratch memory, in C order."""
+    copy = x.device.empty(x.shape, dtype or x.dtype)
+    assign(copy, x)
+    return copy
+
+
 def spanned(x: cj.Array) -> tuple[cj.Array, int]:
     """All the memory that `x` spans, as one axis, and where its first element is in that."""
     reaches = [(size - 1) * step for size, step in zip(x.shape, x.steps, strict=True)]
@@ -128,6 +133,4 @@ def reshaped(x: cj.Array, shape: tuple[int, ...]) -> cj.Array:
     try:
         return x.reshape(shape)
     except ValueError:
-        copy = x.device.empty(shape, x.dtype)
-        assign(copy.reshape(x.shape), x)
-        return copy
+        return copied(x).reshape(shape)

@@ -16,7 +16,7 @@ def same(x: Any) -> Any:
 
 @cj.func
 def results(function: Callable[..., Any], items: Sequence[Any]) -> Sequence[Any]:
-    values = function(*items)
+    values = cj.checked(function)(*items)
     return values if isinstance(values, tuple | list) else (values,)
 
 

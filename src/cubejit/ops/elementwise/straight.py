@@ -6,8 +6,8 @@ import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat, apply
 from cubejit.ops.elementwise.problem import Problem
 
-UNITS = 256
-VECTORS = 2  # for each unit
+_UNITS = 256
+_VECTORS = 2  # for each unit
 
 
 @cj.struct(frozen=True)
@@ -17,10 +17,9 @@ class Straight:
     outputs: tuple[Flat, ...]
     size: int
     lanes: cj.Const[int]
-    vectors: cj.Const[int]
     last_lanes: cj.Const[int]  # for what fills no cube
     pads: cj.Const[bool]  # whether an input has shorter rows
-    units: int = UNITS
+    units: int = _UNITS
 
     @staticmethod
     def of(problem: Problem) -> "Straight":
@@ -32,23 +31,21 @@ class Straight:
         inputs, outputs = (tuple(map(flat, each)) for each in (problem.inputs, problem.outputs))
         pads = any(x.shape != problem.shape for x in problem.arrays)
         size, lanes = problem.outputs[0].size, problem.lanes
-        return Straight(
-            problem.function, inputs, outputs, size, lanes, VECTORS, 1 if size % lanes else lanes, pads
-        )
+        return Straight(problem.function, inputs, outputs, size, lanes, 1 if size % lanes else lanes, pads)
 
     def cubes(self, units: int) -> int:
-        full, rest = divmod(self.size, units * self.vectors * self.lanes)
+        full, rest = divmod(self.size, units * _VECTORS * self.lanes)
         return full + int(cj.div_ceil(rest, units * self.last_lanes))
 
     def run(self, cube: Any) -> None:
         """What fills no cube goes to further ones, in which a unit takes one vector or one item."""
         run = cj.CUBE_DIM * self.lanes
-        full = self.size // (run * self.vectors)
+        full = self.size // (run * _VECTORS)
         if cube < full:
-            first = cube * run * self.vectors + cj.UNIT_POS * self.lanes
-            self._compute([first + k * run for k in range(self.vectors)], self.lanes)
+            first = cube * run * _VECTORS + cj.UNIT_POS * self.lanes
+            self._compute([first + k * run for k in range(_VECTORS)], self.lanes)
         else:
-            first = full * run * self.vectors + ((cube - full) * cj.CUBE_DIM + cj.UNIT_POS) * self.last_lanes
+            first = full * run * _VECTORS + ((cube - full) * cj.CUBE_DIM + cj.UNIT_POS) * self.last_lanes
             if first < self.size:
                 self._compute([first], self.last_lanes)
 

@@ -8,6 +8,7 @@ from cubejit.ops.axes import merged
 from cubejit.ops.elementwise.operands import apply, divisors, position
 from cubejit.ops.elementwise.problem import VECTOR_BYTES, Problem, innermost, is_turned, results_by_output
 from cubejit.ops.elementwise.tiles import Shifted, Stage, Tile, Tiled
+from cubejit.ops.parts.powers import power_above, power_below
 
 _TILE_BYTES = 32 << 10  # of all inputs, at most
 _TILE_ITEMS = 128 * 128
@@ -47,7 +48,7 @@ class Turning:
         room = min(_TILE_ITEMS, min(_TILE_BYTES, target.shared_bytes // 2) // item_bytes)
         if width > _NARROW and out.strides[-2] % VECTOR_BYTES:  # shifted runs take more registers
             room = min(room, _TILE_ITEMS // 2)
-        tile = Tile(*_sides(height, width, 1 << max(16, room // depth).bit_length() - 1), depth)
+        tile = Tile(*_sides(height, width, power_below(max(16, room // depth))), depth)
         written, shifted = Tiled.of(out, tile.columns * depth, lanes, False).width, None
         if written < lanes and len(problem.outputs) == 1 and depth == 1 and _can_shift(out, tile, lanes):
             shifted = Shifted.of(out, lanes, max(lanes, min(_SECTOR // out.dtype.size, tile.columns // 8)))
@@ -61,7 +62,7 @@ class Turning:
         )
         step = tile.columns - (shifted.grain if shifted else 0)
         tiles = *batch, cj.div_ceil(height, tile.rows), cj.div_ceil(width, step)
-        wanted = 1 << (cj.div_ceil(tile.size, lanes * _VECTORS) - 1).bit_length()
+        wanted = power_above(cj.div_ceil(tile.size, lanes * _VECTORS))
         return Turning(
             problem.function,
             tiled.inputs,
@@ -174,7 +175,7 @@ def _sides(height: int, width: int, most: int) -> tuple[int, int]:
     while side > _NARROW and -width % side > width // 4:  # much of the last tile would be outside
         side //= 2
     columns = width if width <= min(_NARROW, most // 16) else side
-    rows = 1 << (most // columns).bit_length() - 1
+    rows = power_below(most // columns)
     while rows > 16 and -height % rows > height // 4:
         rows //= 2
     return height if height <= _NARROW and height * columns <= most else rows, columns

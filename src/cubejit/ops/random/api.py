@@ -22,7 +22,7 @@ _DISTRIBUTIONS: dict[str, Callable[[cj.DType], Distribution]] = {
     "normal": Normal,
     "bernoulli": Bernoulli,
 }
-_NUMBERS = (float, int, np.number, np.bool_)
+_NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 
 
 class ParameterError(cj.LaunchError, ValueError):
@@ -128,14 +128,10 @@ def _result_type(name: str, dtype: Any, like: cj.Array | None, out: cj.Array | N
         found = checked_dtype(name, "dtype", dtype)
     elif out is not None:
         found = out.dtype
+    elif name == "bernoulli":
+        found = cj.bool_
     else:
-        found = (
-            cj.bool_
-            if name == "bernoulli"
-            else like.dtype
-            if like is not None and like.dtype in FLOATS
-            else cj.f32
-        )
+        found = like.dtype if like is not None and like.dtype in FLOATS else cj.f32
     if out is not None and out.dtype is not found:
         raise ArgumentTypeError(f"{name}: out holds {out.dtype}, but dtype is {found}")
     if name != "bernoulli" and found not in FLOATS:

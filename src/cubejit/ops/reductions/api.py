@@ -11,6 +11,7 @@ from cubejit.ops.arrays import (
     apart,
     check_indices,
     checked_array,
+    checked_flag,
     checked_numbers,
     counting_type,
     result,
@@ -119,12 +120,14 @@ def reduce(
         call.require_elements("; pass initial=")
     else:
         initial = _initial(initial, held)
-    return call.run(Custom((held, cj.bool_), fn, bool(commutative)), dtype, initial)
+    operator = Custom((held, cj.bool_), fn, checked_flag("reduce", "commutative", commutative))
+    return call.run(operator, dtype, initial)
 
 
 class _Call:
     def __init__(self, name: str, x: Any, axis: Any, out: Any, keepdims: bool) -> None:
-        self._name, self._x, self._keepdims = name, checked_numbers(name, "x", x), keepdims
+        self._name, self._x = name, checked_numbers(name, "x", x)
+        self._keepdims = checked_flag(name, "keepdims", keepdims)
         self._out = None if out is None else checked_array(name, "out", out)
         if not x.ndim and isinstance(axis, int | np.integer):  # NumPy lets a scalar have one axis
             checked_axis(name, axis, 1)

@@ -6,7 +6,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.arrays import assign, check_storable, checked_array, checked_dtype, readable, result
+from cubejit.ops.arrays import (
+    check_storable,
+    checked_array,
+    checked_numbers,
+    copied,
+    counting_type,
+    readable,
+    result,
+    working_type,
+)
 from cubejit.ops.axes import by_stride, checked_axis, common_order, merged
 from cubejit.ops.elementwise.problem import is_turned
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
@@ -15,18 +24,19 @@ from cubejit.ops.scans.problem import Operator, Problem
 
 
 @cj.host_function(writes="out")
-def cumsum(x: Any, axis: int | None = None, dtype: Any = None, *, out: Any = None) -> Any:
+def cumsum(x: Any, axis: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """The running sums along an axis, as `np.cumsum` gives them. Without an axis, `x` is flattened.
 
-    Bools and integers are summed in 64 bits and floats keep their type, unless `dtype` or `out` has another.
+    Bools and integers are summed in 64 bits and floats keep their type, unless `dtype` or a wider `out` says.
     """
-    x = checked_array("cumsum", "x", x)
-    natural = x.dtype if x.dtype.is_float else cj.u64 if x.dtype.kind == "uint" else cj.i64
-    wanted = natural if dtype is None else checked_dtype("cumsum", "dtype", dtype)
+    x, out = checked_numbers("cumsum", "x", x), None if out is None else checked_array("cumsum", "out", out)
+    wanted = working_type("cumsum", dtype, counting_type(x.dtype), out)
     (out,) = _results("cumsum", [x], axis, [out], [wanted])
-    if dtype is None:
-        wanted = natural if x.dtype is cj.f64 or (x.dtype.is_float and not out.dtype.is_float) else out.dtype
-    check_storable("cumsum", wanted if dtype is not None else natural, out.dtype)
+    check_storable("cumsum", wanted, out.dtype)
+    if dtype is None and out.dtype.is_integer:
+        wanted = out.dtype  # its sums wrap to the same bits, and are quicker
+    elif dtype is not None and wanted.is_storage and wanted is not x.dtype:
+        x = copied(x, wanted)  # the items are rounded to `dtype`, though their sums are not
     function = operator.or_ if wanted is cj.bool_ else operator.add
     _run(Operator(function, (_widened(wanted),), False), [x], [out], axis)
     return out
@@ -42,7 +52,7 @@ def scan(fn: Callable[[Any, Any], Any], x: Any, axis: int | None = None, *, out:
     if not callable(fn):
         raise ArgumentTypeError(f"scan: fn is a {type(fn).__name__}, not a function")
     is_tuple = isinstance(x, tuple | list)
-    inputs = [checked_array("scan", "x", each) for each in (x if is_tuple else [x])]
+    inputs = [checked_numbers("scan", "x", each) for each in (x if is_tuple else [x])]
     outs = [None] * len(inputs) if out is None else out if isinstance(out, tuple | list) else [out]
     if not inputs or len(outs) != len(inputs):
         raise ArgumentTypeError(f"scan: x has {len(inputs)} arrays and out {len(outs)}; they need as many")
@@ -93,8 +103,4 @@ def _run(combine: Operator, inputs: Sequence[cj.Array], outputs: Sequence[cj.Arr
 
 def _lined_up(x: cj.Array) -> cj.Array:
     """An input that lies across the result is turned first, which is quicker than reading it as it is."""
-    if x.size < 1 << 16 or not is_turned(merged([x])[0]):
-        return x
-    copy = x.device.empty(x.shape, x.dtype)
-    assign(copy, x)
-    return copy
+    return copied(x) if x.size >= 1 << 16 and is_turned(merged([x])[0]) else x

@@ -1,6 +1,5 @@
 """The one form of a scan."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,12 +7,13 @@ from typing import Any
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat
 from cubejit.ops.elementwise.problem import VECTOR_BYTES, results
-
-State = tuple[Any, ...]  # a scalar for each array, for each of some columns in turn
+from cubejit.ops.parts.teams import State, chosen
 
 
 @cj.struct(frozen=True)
 class Operator:
+    """Its states have a scalar for each array, for each of some columns in turn."""
+
     function: cj.Const[Callable[..., Any]]
     types: cj.Const[tuple[cj.DType, ...]]  # in which each array's items are combined
     takes_tuples: cj.Const[bool]
@@ -38,10 +38,6 @@ class Operator:
 
     def converted(self, items: Sequence[Any]) -> State:
         return tuple(cj.cast(item, self.types[k % len(self.types)]) for k, item in enumerate(items))
-
-
-def chosen(condition: Any, first: State, second: State) -> State:
-    return tuple(map(functools.partial(cj.select, condition), first, second))
 
 
 @cj.struct(frozen=True)

@@ -9,7 +9,8 @@ import functools
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.scans.problem import Operator, State, chosen
+from cubejit.ops.parts.teams import State, chosen
+from cubejit.ops.scans.problem import Operator
 
 _READY = 1 << 32  # beside each 32 bits of a record, so that no fence is needed
 

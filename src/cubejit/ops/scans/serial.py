@@ -6,7 +6,9 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import divisors, position
-from cubejit.ops.scans.problem import Arrays, Operator, Problem, State
+from cubejit.ops.parts.powers import power_below
+from cubejit.ops.parts.teams import State
+from cubejit.ops.scans.problem import Arrays, Operator, Problem
 
 _ITEMS = 32  # that a unit has on their way
 _SHORT = 16  # rows
@@ -23,7 +25,7 @@ class Serial:
     @staticmethod
     def of(problem: Problem) -> "Serial":
         most = 1 if problem.is_on_cpu else max(1, _ITEMS // (_lanes(problem) * problem.words))
-        return Serial(min(most, _SHORT, 1 << problem.length.bit_length() - 1))
+        return Serial(min(most, _SHORT, power_below(problem.length)))
 
     def suits(self, problem: Problem) -> bool:
         if problem.is_on_cpu:

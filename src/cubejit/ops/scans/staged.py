@@ -7,7 +7,8 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat
-from cubejit.ops.scans.problem import Arrays, Operator, State, chosen
+from cubejit.ops.parts.teams import State, chosen
+from cubejit.ops.scans.problem import Arrays, Operator
 from cubejit.ops.scans.records import Records, across_lanes, shuffled_up
 from cubejit.ops.scans.tiles import Tile, before_plane
 

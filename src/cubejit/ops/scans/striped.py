@@ -3,7 +3,8 @@
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.scans.problem import Arrays, Operator, State
+from cubejit.ops.parts.teams import State
+from cubejit.ops.scans.problem import Arrays, Operator
 from cubejit.ops.scans.records import Records, across_lanes, shuffled
 from cubejit.ops.scans.tiles import Tile, before_plane
 

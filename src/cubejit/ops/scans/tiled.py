@@ -8,6 +8,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import position
+from cubejit.ops.parts.powers import power_above
 from cubejit.ops.scans import staged, striped
 from cubejit.ops.scans.problem import Arrays, Operator, Problem
 from cubejit.ops.scans.records import Records
@@ -85,7 +86,7 @@ def _staged_tiling(problem: Problem) -> Tiling:
     units, room = (
         _FOR_SMALL_ARRAYS if is_small else _FOR_FEW_COLUMNS if inner <= _FEW_COLUMNS else _FOR_MORE_COLUMNS
     )
-    units, width = min(units, target.max_cube_units), min(target.plane_dim, _power_of_two(inner))
+    units, width = min(units, target.max_cube_units), min(target.plane_dim, power_above(inner))
     room = min(room, target.shared_bytes // (2 * units))
     along = cj.clamp(room * width // (item_bytes * inner), 1, _MOST_ALONG)
     along = along - 1 | 1 if width < target.plane_dim else along  # an odd step spreads over the banks
@@ -97,11 +98,11 @@ def _striped_tiling(problem: Problem) -> Tiling:
     if problem.is_on_cpu and inner <= _CPU_NARROW:
         return _tiling(problem, _UNITS, max(1, _CPU_REGISTERS // (inner * problem.words)), inner, 1, inner)
     columns = min(inner, _LINE // min(x.dtype.size for x in problem.inputs))
-    width = min(problem.device.target.plane_dim, _power_of_two(cj.div_ceil(columns, lanes)))
+    width = min(problem.device.target.plane_dim, power_above(cj.div_ceil(columns, lanes)))
     # Ragged rows end within sectors at a tile's sides, so their tiles are wider.
     across = lanes if lanes == problem.lanes else max(lanes, 2)
     along = (_CPU_REGISTERS if problem.is_on_cpu else _REGISTERS) // (across * problem.words)
-    needed = _power_of_two(cj.div_ceil(problem.outer * problem.length * width, _UNITS))
+    needed = power_above(cj.div_ceil(problem.outer * problem.length * width, _UNITS))
     return _tiling(problem, _UNITS, cj.clamp(along, 1, needed), across, width, None)
 
 
@@ -109,13 +110,9 @@ def _tiling(problem: Problem, units: int, along: int, across: int, width: int, i
     plane_dim = problem.device.target.plane_dim
     depth = plane_dim // width
     planes = 1 if problem.outer * problem.length <= depth * along else units // plane_dim
-    radix = max(planes, min(32, planes * plane_dim // _power_of_two(width * across)))
+    radix = max(planes, min(32, planes * plane_dim // power_above(width * across)))
     lanes = math.gcd(problem.lanes, planes * depth * along * inner if inner else problem.inner)
     return Tiling(along, across, width, depth, planes, radix, inner, lanes)
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (least - 1).bit_length()
 
 
 @cj.kernel

@@ -5,7 +5,8 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import divisors, position
-from cubejit.ops.scans.problem import Operator, Problem, State, chosen
+from cubejit.ops.parts.teams import State, chosen
+from cubejit.ops.scans.problem import Operator, Problem
 from cubejit.ops.scans.records import Records, across_lanes, shuffled
 
 

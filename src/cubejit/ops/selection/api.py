@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, check_indices, check_storable, checked_numbers, result
+from cubejit.ops.arrays import apart, check_indices, check_storable, checked_flag, checked_numbers, result
 from cubejit.ops.axes import checked_axis
 from cubejit.ops.errors import ArgumentTypeError, ShapeError
 from cubejit.ops.selection.choice import select
@@ -16,7 +16,7 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, *, out: Any = Non
 
     Among equal elements the lowest index comes first. NaN counts as the largest. `out` is a pair of arrays.
     """
-    x = checked_numbers("topk", "x", x)
+    x, is_largest = checked_numbers("topk", "x", x), checked_flag("topk", "largest", largest)
     axis = checked_axis("topk", axis, max(x.ndim, 1))
     if isinstance(k, bool | cj.Array) or not hasattr(k, "__index__"):
         raise ArgumentTypeError(f"topk: k is an integer, not a {type(k).__name__}")
@@ -38,5 +38,5 @@ def topk(x: Any, k: int, axis: int = -1, largest: bool = True, *, out: Any = Non
 
     if values.size:
         with apart(values, [x]) as to_values, apart(indices, [x]) as to_indices:
-            select(as_rows(x), bool(largest), as_rows(to_indices), as_rows(to_values))
+            select(as_rows(x), is_largest, as_rows(to_indices), as_rows(to_values))
     return values, indices
