@@ -126,8 +126,8 @@ class Quantized(_Axes):
 def replaced(q: _T, **fields: Any) -> _T:
     """`dataclasses.replace` without the checks."""
     new = object.__new__(type(q))
-    for name, value in {**vars(q), **fields}.items():
-        object.__setattr__(new, name, value)
+    for name in Quantized.__match_args__:  # not `vars(q)`, which PyTorch 2.11 cannot trace
+        object.__setattr__(new, name, fields[name] if name in fields else getattr(q, name))
     return new
 
 
