@@ -9,6 +9,7 @@ from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, Task
 from cubejit.ops.attending.softmax import Row, Scoring
 from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.parts.sizes import power_above, power_below
 from cubejit.ops.parts.teams import combined
 
 _SIDE_BY_SIDE = 32  # elements of the result that a cube joins
@@ -46,8 +47,8 @@ def job_for(problem: Problem, schedule: Schedule) -> Iterator[Job]:
     scratch = [problem.out.device.empty((*rows, n), problem.sum_type) for n in (problem.value_size, 2)]
     yield Job(*operands, scratch[0], scratch[1], *rest)
     parts, stats = (x.reshape(splits, *problem.batch, *x.shape[1:]) for x in scratch)
-    wanted = 1 << (cj.div_ceil(splits, _PARTS_EACH) - 1).bit_length()
-    units = min(wanted * _SIDE_BY_SIDE, 1 << problem.target.max_cube_units.bit_length() - 1)
+    wanted = power_above(cj.div_ceil(splits, _PARTS_EACH))
+    units = min(wanted * _SIDE_BY_SIDE, power_below(problem.target.max_cube_units))
     _join[cj.div_ceil(problem.out.size, _SIDE_BY_SIDE), units](parts, stats, problem.scoring, problem.out)
 
 

@@ -13,6 +13,7 @@ from cubejit.ops.attending.jobs import Job, job_for
 from cubejit.ops.attending.problem import LARGEST_HEAD, Problem
 from cubejit.ops.attending.schedule import Schedule, splits_to_fill
 from cubejit.ops.attending.softmax import Row, keys_seen, only_if
+from cubejit.ops.parts.sizes import power_above
 
 _KEYS = 96  # in a block
 _LEAST_PART = 512  # of the keys
@@ -33,9 +34,7 @@ class Solo:
 def plan(problem: Problem) -> Solo:
     target = problem.target
     lanes = target.vector_bytes // problem.sum_type.size or target.plane_dim
-    registers = min(
-        max(1, target.vector_registers // 8), 1 << (cj.div_ceil(problem.queries, lanes) - 1).bit_length()
-    )
+    registers = min(max(1, target.vector_registers // 8), power_above(cj.div_ceil(problem.queries, lanes)))
     units = lanes * registers
     return Solo(
         units, 8 if registers == 1 else 6, splits_to_fill(problem, units, target.processors, _LEAST_PART)

@@ -13,7 +13,8 @@ from cubejit.ops.attending.jobs import Job, job_for
 from cubejit.ops.attending.planes import sweep
 from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, splits_to_fill, steps
-from cubejit.ops.attending.tiled_planes import ACROSS, STEP, VECTOR_BYTES, ByArithmetic, OnMatrixUnits
+from cubejit.ops.attending.tiled_planes import ACROSS, STEP, ByArithmetic, OnMatrixUnits
+from cubejit.ops.parts.sizes import VECTOR_BYTES, power_above
 from cubejit.ops.products.registers import vector_width
 
 _LEAST_PART = 128  # of the keys
@@ -97,7 +98,7 @@ def _ways(problem: Problem) -> Iterator[Tiled]:
     lowest = STEP if form.way is OnMatrixUnits else target.plane_dim // ACROSS
     most_sums = _SUM_BYTES[form.way] * target.plane_dim // problem.sum_type.size
     for height, keys, most in itertools.product((32, 16, 8, 4), (64, 32, 16), (4, 8, 1)):
-        planes = min(most, 1 << (cj.div_ceil(problem.queries, height) - 1).bit_length())
+        planes = min(most, power_above(cj.div_ceil(problem.queries, height)))
         fits = height == lowest or (height > lowest and height * (form.value_size + keys) <= most_sums)
         if fits and planes * target.plane_dim <= target.max_cube_units:
             yield Tiled(planes, height, keys)

@@ -7,10 +7,10 @@ import math
 
 import cubejit as cj
 from cubejit.ops.attending.planes import Block
+from cubejit.ops.parts.sizes import VECTOR_BYTES, power_below
 
 STEP = 16  # along the summed axis, in one product of fragments
 ACROSS = 8  # lanes that share a row of a `Block`
-VECTOR_BYTES = 16
 
 
 @cj.struct(init=False)
@@ -90,4 +90,4 @@ class ByArithmetic:
 def _turn(steps: int, products_each: int) -> int:
     """The steps to unroll. Long turns pay on NVIDIA's GPUs, and cost WebGPU's drivers seconds to compile."""
     wanted = max(1, (1024 if cj.target().has("ptx") else 256) // products_each)
-    return math.gcd(steps, 1 << wanted.bit_length() - 1)
+    return math.gcd(steps, power_below(wanted))

@@ -12,10 +12,10 @@ from cubejit.ops.convolutions import portable
 from cubejit.ops.convolutions.portable_matrices import as_folded, by_filter
 from cubejit.ops.convolutions.problem import Candidate, Convolution, by_group
 from cubejit.ops.parts import packing
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.products import multistage
 from cubejit.ops.products.multistage_kernel import MatrixOperand
 from cubejit.ops.products.problem import Problem
-from cubejit.ops.products.registers import VECTOR_BYTES
 
 
 def can_run(problem: Convolution) -> bool:

@@ -8,7 +8,8 @@ import cubejit as cj
 from cubejit.ops.convolutions.problem import Convolution
 from cubejit.ops.parts.epilogues import Epilogue
 from cubejit.ops.parts.scheduler import unravel
-from cubejit.ops.products.registers import VECTOR_BYTES, Matrix, vector_width
+from cubejit.ops.parts.sizes import VECTOR_BYTES
+from cubejit.ops.products.registers import Matrix, vector_width
 
 LANES = 4  # channels that share the work of finding their pixel
 _SECTOR = 32  # bytes that a read from memory brings at least

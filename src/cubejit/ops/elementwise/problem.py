@@ -6,8 +6,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import by_stride, merged
-
-VECTOR_BYTES = 16
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 
 
 def same(x: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Operand, in_runs
-from cubejit.ops.elementwise.problem import VECTOR_BYTES
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 
 _BANK = 4  # bytes
 

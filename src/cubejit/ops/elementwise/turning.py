@@ -6,9 +6,9 @@ from typing import Any
 import cubejit as cj
 from cubejit.ops.axes import merged
 from cubejit.ops.elementwise.operands import apply, divisors, position
-from cubejit.ops.elementwise.problem import VECTOR_BYTES, Problem, innermost, is_turned, results_by_output
+from cubejit.ops.elementwise.problem import Problem, innermost, is_turned, results_by_output
 from cubejit.ops.elementwise.tiles import Shifted, Stage, Tile, Tiled
-from cubejit.ops.parts.powers import power_above, power_below
+from cubejit.ops.parts.sizes import VECTOR_BYTES, power_above, power_below
 
 _TILE_BYTES = 32 << 10  # of all inputs, at most
 _TILE_ITEMS = 128 * 128

@@ -7,9 +7,8 @@ import cubejit as cj
 from cubejit.ops.axes import merged
 from cubejit.ops.norms.held import Held
 from cubejit.ops.norms.problem import Problem
-from cubejit.ops.parts.powers import power_above
+from cubejit.ops.parts.sizes import VECTOR_BYTES, power_above
 
-_WIDEST = 16  # bytes of an access
 _LINE = 128  # bytes of a cache line
 _SECTOR = 32  # bytes, of which a store that covers only some makes the cache fetch the rest
 _UNITS = 256
@@ -27,7 +26,7 @@ def plan(problem: Problem) -> Held:
 
 
 def _has_vectors(x: cj.Array, lanes: int) -> bool:
-    is_aligned = x.alignment == _WIDEST and not any(stride % _WIDEST for stride in x.strides[:-1])
+    is_aligned = x.alignment == VECTOR_BYTES and not any(stride % VECTOR_BYTES for stride in x.strides[:-1])
     return is_aligned and x.steps[-1] == 1 and x.shape[-1] % lanes == 0
 
 
@@ -38,7 +37,8 @@ def _is_worth_staging(problem: Problem, streams: list[cj.Array], size: int) -> b
     run = streams[0].shape[-1] * size
     if problem.is_across:
         return run < _LINE
-    return (run < _LINE or size == 2) and run % _WIDEST != 0  # rows of whole vectors would share banks
+    # Rows of whole vectors would share banks.
+    return (run < _LINE or size == 2) and run % VECTOR_BYTES != 0
 
 
 class _Fitting:
@@ -49,7 +49,9 @@ class _Fitting:
         self.units = min(_UNITS, self.target.max_cube_units)
         streams = [x.mT if self.is_across else x for x in problem.streams or [problem.x]]
         size = max(2, min(x.dtype.size for x in streams))
-        self.lanes = _WIDEST // size if all(_has_vectors(x, _WIDEST // size) for x in streams) else 1
+        self.lanes = (
+            VECTOR_BYTES // size if all(_has_vectors(x, VECTOR_BYTES // size) for x in streams) else 1
+        )
         self.is_staged = self.lanes == 1 and _is_worth_staging(problem, streams, size)
         self.length = problem.length // (1 if self.is_across else self.lanes)
         self.widest = power_above(problem.x.shape[-2] // self.lanes) if self.is_across else 1

@@ -4,8 +4,8 @@ import copy
 from typing import Any
 
 import cubejit as cj
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 
-_WIDEST = 16  # bytes
 _LINE = 8  # vectors in a cache line, at whose start each plane begins
 
 
@@ -20,8 +20,8 @@ class Dense:
 
 def dense(x: cj.Array) -> Dense:
     """`x`, which is contiguous, as a kernel's argument."""
-    flat, lanes = x.reshape(-1), _WIDEST // x.dtype.size
-    head = -x.address % _WIDEST // x.dtype.size
+    flat, lanes = x.reshape(-1), VECTOR_BYTES // x.dtype.size
+    head = -x.address % VECTOR_BYTES // x.dtype.size
     return Dense(flat, cj.vectorized(flat[head:][: max(x.size - head, 0) // lanes * lanes], lanes), head)
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import cubejit as cj
+from cubejit.ops.parts.sizes import power_above
 from cubejit.ops.products import cpu_kernels as kernels
 from cubejit.ops.products.cpu_kernels import TILE_ROWS
 from cubejit.ops.products.problem import Candidate, Problem
@@ -26,7 +27,7 @@ def _lanes(problem: Problem) -> int:
 def tile_width(target: cj.Target, dtype: cj.DType, columns: int) -> int:
     """In units: whole registers, and no more of them than the columns need."""
     widest = target.vector_registers // 8 * target.vector_bytes // dtype.size
-    width = min(widest, 1 << (columns - 1).bit_length())
+    width = min(widest, power_above(columns))
     return width // 2 if width == widest and -columns % width >= width // 2 and columns < 3 * width else width
 
 
@@ -66,7 +67,7 @@ class Direct:
     def run(self, problem: Problem) -> None:
         m, n = _oriented(problem, self.turned)
         target, lanes = problem.target, _lanes(problem)
-        units, spare = min(lanes, 1 << (n - 1).bit_length()), target.vector_registers - 2
+        units, spare = min(lanes, power_above(n)), target.vector_registers - 2
         # Where each lane walks down a column of its own, more of them would only crowd the cache.
         most = 1 if is_turned(problem.a.mT if self.turned else problem.b) else spare // 2
         across = cj.div_ceil(n, units)

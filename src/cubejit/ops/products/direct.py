@@ -10,9 +10,9 @@ from typing import Any
 import cubejit as cj
 from cubejit.ops.parts import packing
 from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
-    VECTOR_BYTES,
     Cut,
     Matrix,
     Parts,

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import cubejit as cj
 from cubejit.ops.parts import packing
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.products.multistage_kernel import DEPTH_BYTES, MatrixOperand, Operand, Tiling, product
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import (
-    VECTOR_BYTES,
     Matrix,
     Parts,
     as_matrix,

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import cubejit as cj
 from cubejit.ops.parts import packing, splitting
 from cubejit.ops.parts.epilogues import Epilogue
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.products.problem import Problem
-
-VECTOR_BYTES = 16
 
 # Like `as_matrix`, for arrays that are no matrices in memory. An operand's has its array bound already.
 Cut = Callable[..., Any]

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 import cubejit as cj
+from cubejit.ops.parts.sizes import power_below
 from cubejit.ops.products.direct import UNITS, Direct, can_run, fit
 from cubejit.ops.products.problem import Problem
 from cubejit.ops.products.registers import is_turned, vector_width
@@ -33,7 +34,7 @@ def plans(problem: Problem, along_k: bool, width: int) -> list[Direct]:
     """Given which way the wide operand runs in memory, and the width of its vectors."""
     is_tall, (short, long) = problem.m >= problem.n, sorted((problem.m, problem.n))
     few = fit(short, 8, problem.a.dtype)
-    many = min(4 if along_k else max(width, 4), long, 1 << (_MOST_SUMS // few).bit_length() - 1)
+    many = min(4 if along_k else max(width, 4), long, power_below(_MOST_SUMS // few))
     registers = 64 if many * few * problem.sum_type.size <= 64 else 128
     rows, columns = (many, few) if is_tall else (few, many)
     block = Direct(rows, columns, width if along_k else 4, adjacent=along_k, registers=registers)
@@ -45,7 +46,7 @@ def plans(problem: Problem, along_k: bool, width: int) -> list[Direct]:
     found = []
     for busy, widest in (1, most), (0.5, min(4 * most, UNITS)), (2, most):
         sharing = max(min(least, steps), min(round(busy * wanted), steps // _LEAST_STEPS))
-        team = 1 << min(sharing, widest).bit_length() - 1
+        team = power_below(min(sharing, widest))
         found.append(replace(block, team=team, splits=sharing // team))
     if along_k and few <= 2 and steps >= UNITS and wanted < UNITS / 4:
         # Memory is quickest when the whole device reads one stretch of it, in many short-lived cubes.

@@ -10,8 +10,8 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.axes import by_stride, merged
-from cubejit.ops.parts.powers import power_above, power_below
 from cubejit.ops.parts.scheduler import unravel
+from cubejit.ops.parts.sizes import power_above, power_below
 from cubejit.ops.parts.teams import combined
 from cubejit.ops.products.registers import vector_width
 from cubejit.ops.quantization.rows import WHOLE, Position, Scales, in_vectors

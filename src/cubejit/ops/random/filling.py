@@ -7,7 +7,7 @@ import numpy as np
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat
-from cubejit.ops.elementwise.problem import VECTOR_BYTES
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.random.distributions import Distribution
 from cubejit.ops.random.generator import block
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.powers import power_above
+from cubejit.ops.parts.sizes import power_above
 from cubejit.ops.parts.teams import Combine, State, chosen, combined, folded
 from cubejit.ops.reductions.lattices import Fixed, Lattice, divisor, lattice
 from cubejit.ops.reductions.problem import Axes, Problem, Stage

@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.powers import power_above, power_below
+from cubejit.ops.parts.sizes import VECTOR_BYTES, power_above, power_below
 from cubejit.ops.reductions.gpu_kernel import Ends, Results, Tiling, Walk, reduce_tiles
 from cubejit.ops.reductions.lattices import divisor, fixed_if_one, lattice
-from cubejit.ops.reductions.loads import WIDEST, Loads
+from cubejit.ops.reductions.loads import Loads
 from cubejit.ops.reductions.problem import Axis, Problem
 
 _LINE = 128  # bytes
@@ -77,7 +77,7 @@ def _turns_in_part(loads: Loads, turns: int, room: int) -> int:
         in_one_wave = cj.div_ceil(turns, room // 2) if room > 1 else math.inf
         wanted = in_one_wave if in_one_wave <= _MOST_TURNS else _FEW_TURNS * (1 + loads.is_shifted)
     else:
-        most = 2 if loads.is_across else 1 if loads.nbytes >= WIDEST else _FEW_TURNS
+        most = 2 if loads.is_across else 1 if loads.nbytes >= VECTOR_BYTES else _FEW_TURNS
         wanted = max(1, min(turns // max(room, 1), most))
     parts = math.ceil(turns / wanted)
     return -(-turns // parts)
@@ -101,8 +101,8 @@ def _cube(loads: Loads, in_flight: int, resident: int) -> tuple[int, int, int]:
         columns = min(columns, max(2 * _LINE // loads.nbytes, 1))
     if loads.is_across and results >= resident:  # there is no hurry, and a team has many states to combine
         team = max(team // _FEW_TURNS, min(team, target.plane_dim // columns))
-    elif not loads.is_across and 2 * loads.nbytes >= WIDEST:  # a team reads whole lines
-        team = max(team, min(power_below(loads.slots), _LINE // WIDEST))
+    elif not loads.is_across and 2 * loads.nbytes >= VECTOR_BYTES:  # a team reads whole lines
+        team = max(team, min(power_below(loads.slots), _LINE // VECTOR_BYTES))
     if columns * team > units and results < target.processors * columns:
         # Large, narrow cubes may spare a small problem its second launch.
         narrow = min(columns, max(_LINE // loads.nbytes, most_units // team))

@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 import cubejit as cj
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.reductions.problem import Problem
 
-WIDEST = 16  # bytes
 _MOST_RESULTS = 8  # of a load, since each takes registers
 _RAGGED_VECTORS = 16  # from this length on, loose ends cost less than narrow loads
 _RAGGED_ROWS = 24
@@ -29,7 +29,7 @@ class Loads:
         """`may_shift` allows ragged loads across results."""
         is_across, reduced = problem.columns > 1, problem.reduced
         inner = (problem.kept if is_across else reduced).inner
-        lanes = WIDEST // max(x.dtype.size for x in problem.sources) if inner.step == 1 else 1
+        lanes = VECTOR_BYTES // max(x.dtype.size for x in problem.sources) if inner.step == 1 else 1
         lanes, operator = min(lanes, _MOST_RESULTS) if is_across else lanes, problem.stage.operator
         aligned = math.gcd(lanes, Loads(problem, lanes)._aligned_lanes)
         if not is_across:
@@ -48,13 +48,20 @@ class Loads:
         line, stage = problem.kept.inner, problem.stage
         if not (stage.operator.is_commutative and stage.is_ascending):
             return None
-        if self.is_across and line.step == 1 and line.size == step < _SHORT_LINE and 2 * self.nbytes < WIDEST:
+        if (
+            self.is_across
+            and line.step == 1
+            and line.size == step < _SHORT_LINE
+            and 2 * self.nbytes < VECTOR_BYTES
+        ):
             ideal = min(_LONG_LINE / step, size / _MANY_ROWS)
             factors = range(cj.div_ceil(_SHORT_LINE, step), min(size // _RAGGED_ROWS, 1 << 14) + 1)
             return min(
                 (n for n in factors if size % n == 0), key=lambda n: abs(math.log(n / ideal)), default=None
             )
-        is_short = step == 1 and line.step == size < _RAGGED_VECTORS * WIDEST // problem.sources[0].dtype.size
+        is_short = (
+            step == 1 and line.step == size < _RAGGED_VECTORS * VECTOR_BYTES // problem.sources[0].dtype.size
+        )
         return size if is_short and problem.reduced.size >= size * _MANY_ROWS else None
 
     @property
@@ -107,7 +114,7 @@ class Loads:
     @property
     def _aligned_lanes(self) -> int:
         kept, reduced = self.problem.kept, self.problem.reduced
-        if any(x.alignment < WIDEST for x in self.problem.sources):
+        if any(x.alignment < VECTOR_BYTES for x in self.problem.sources):
             return 1
         along, others = (kept, reduced) if self.is_across else (reduced, kept)
         return math.gcd(kept.start, along.inner.size, *(axis.step for axis in along.axes[:-1] + others.axes))

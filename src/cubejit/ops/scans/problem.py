@@ -6,7 +6,8 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import Flat
-from cubejit.ops.elementwise.problem import VECTOR_BYTES, results
+from cubejit.ops.elementwise.problem import results
+from cubejit.ops.parts.sizes import VECTOR_BYTES
 from cubejit.ops.parts.teams import State, chosen
 
 

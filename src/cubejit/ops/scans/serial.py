@@ -6,7 +6,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import divisors, position
-from cubejit.ops.parts.powers import power_below
+from cubejit.ops.parts.sizes import power_below
 from cubejit.ops.parts.teams import State
 from cubejit.ops.scans.problem import Arrays, Operator, Problem
 

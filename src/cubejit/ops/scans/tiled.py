@@ -8,7 +8,7 @@ from typing import Any
 
 import cubejit as cj
 from cubejit.ops.elementwise.operands import position
-from cubejit.ops.parts.powers import power_above
+from cubejit.ops.parts.sizes import power_above
 from cubejit.ops.scans import staged, striped
 from cubejit.ops.scans.problem import Arrays, Operator, Problem
 from cubejit.ops.scans.records import Records

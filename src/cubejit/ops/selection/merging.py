@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.parts.powers import power_above, power_below
+from cubejit.ops.parts.sizes import power_above, power_below
 from cubejit.ops.selection import runs
 from cubejit.ops.selection.entries import Candidates, Entry, Packing, Results
 
