@@ -220,6 +220,8 @@ def test_empty_axes():
         ({"k": np.ones((3, 9, 8), "f")}, ValueError, "must divide"),
         ({"mask": np.ones((5, 9), int)}, TypeError, "mask holds i64"),
         ({"mask": np.ones((9, 5), bool)}, ValueError, "does not broadcast"),
+        ({"causal": np.tri(5, 9, dtype=bool)}, TypeError, "not True or False"),
+        ({"causal": "lower_right"}, TypeError, "causal is a str"),
         ({"scale": "1"}, TypeError, "scale is a str"),
         ({"out": np.ones((4, 5, 8), int)}, TypeError, "out holds i64"),
         ({"out": np.ones((5, 8), "f")}, ValueError, "out has the shape"),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import cubejit as cj
-from cubejit.ops.arrays import apart, assign, checked_array, reshaped, result
+from cubejit.ops.arrays import apart, assign, checked_array, checked_flag, reshaped, result
 from cubejit.ops.attending import choice
 from cubejit.ops.attending.problem import LARGEST_HEAD, Problem
 from cubejit.ops.axes import by_stride, merged
@@ -35,7 +35,7 @@ def attention(
     query i sees keys 0 to i. A query that sees none gives zeros. `k` and `v` may have fewer heads than `q`:
     neighbouring heads of `q` then share one.
     """
-    shape = _result_shape(q, k, v)
+    shape, causal = _result_shape(q, k, v), checked_flag("attention", "causal", causal)
     mask = _broadcast_mask(mask, (*shape[:-1], k.shape[-2]))
     if not (scale is None or isinstance(scale, Real)):
         raise ArgumentTypeError(f"attention: scale is a {type(scale).__name__}, not a number")
@@ -54,7 +54,7 @@ def attention(
         mask = None if mask is None else mask[..., : shape[-2]]
     with apart(out, (q, k, v, mask)) as target:
         scale = 1 / math.sqrt(q.shape[-1]) if scale is None else float(scale)
-        _run(*_in_groups(q, k, v, target, mask), scale=scale, causal=bool(causal))
+        _run(*_in_groups(q, k, v, target, mask), scale=scale, causal=causal)
     return out
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import cubejit as cj
-from cubejit.ops.attending.hopper_kernel import HEIGHT, REGISTERS, Tiling, attend, mask_tile
+from cubejit.ops.attending.hopper_kernel import HEIGHT, REGISTERS, STAGES, Tiling, attend, mask_tile
 from cubejit.ops.attending.jobs import job_for
 from cubejit.ops.attending.problem import Problem
 from cubejit.ops.attending.schedule import Schedule, splits_to_fill, steps
@@ -88,7 +88,7 @@ def _first_registers(problem: Problem, groups: int) -> int:
 def _shared_bytes(problem: Problem, tiling: Tiling) -> int:
     size, value_size = problem.padded_sizes
     queries = tiling.q_stages * tiling.groups * HEIGHT * size
-    operands = (queries + tiling.stages * tiling.keys * (size + value_size)) * problem.q.dtype.size
+    operands = (queries + STAGES * tiling.keys * (size + value_size)) * problem.q.dtype.size
     if problem.mask is not None:
         tile = mask_tile(_distinct(problem.mask), tiling)
         operands += tiling.mask_stages * math.prod(tile) * problem.mask.dtype.size

@@ -19,6 +19,7 @@ from cubejit.ops.parts.warpgroups import GROUP
 from cubejit.ops.parts.writers import ROWS, Route
 
 HEIGHT = 64  # queries of a warpgroup
+STAGES = 2  # of keys, and of values
 _PLANES = HEIGHT // ROWS
 # Of a producing and a consuming unit, by the number of consuming warpgroups. With one, two cubes can share
 # a processor.
@@ -29,7 +30,6 @@ REGISTERS = {1: (24, 232), 2: (24, 240), 3: (32, 160)}
 class Tiling:
     groups: int
     keys: int  # in a block
-    stages: int = 2  # of keys, and of values
     q_stages: int = 1
     q_in_registers: bool = False
 
@@ -97,8 +97,8 @@ def attend(
     groups, planes = tiling.groups, tiling.groups * _PLANES
     streams = _Streams(
         _Stream(job.q, (groups * HEIGHT, sizes[0]), tiling.q_stages, planes),
-        _Stream(job.k, (tiling.keys, sizes[0]), tiling.stages, planes),
-        _Stream(job.v, (tiling.keys, sizes[1]), tiling.stages, planes),
+        _Stream(job.k, (tiling.keys, sizes[0]), STAGES, planes),
+        _Stream(job.v, (tiling.keys, sizes[1]), STAGES, planes),
         None
         if job.mask is None
         else _Stream(job.mask, mask_tile(job.mask, tiling), tiling.mask_stages, _PLANES),

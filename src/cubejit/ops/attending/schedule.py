@@ -30,9 +30,8 @@ class Schedule:
 
     batch: tuple[cj.FastDivmod, ...]  # the sizes of all its axes but the first
     tiles: cj.FastDivmod  # of queries
-    batches: (
-        Any  # a FastDivmod, if the keys are split: neighbouring heads may share cache lines, parts do not
-    )
+    # Only if the keys are split. Tasks then count batches first, since neighbouring heads share cache lines.
+    batches: Any
     keys_each: Any
     keys: Any
     count: Any
