@@ -47,8 +47,8 @@ if typing.TYPE_CHECKING:
     from cubejit.ops.reductions.api import prod as prod
     from cubejit.ops.reductions.api import reduce as reduce
     from cubejit.ops.reductions.api import sum as sum
-    from cubejit.ops.selection.api import topk as topk
     from cubejit.ops.scans.api import cumsum as cumsum
     from cubejit.ops.scans.api import scan as scan
+    from cubejit.ops.selection.api import topk as topk
 else:
     lazy.attach(globals(), _SOURCES)
