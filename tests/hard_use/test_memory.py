@@ -57,9 +57,9 @@ def test_launches_leave_nothing_behind(real):
         return bytes_in_use()
 
     add, x, count = new_kernel(1), real.zeros(4, cj.i32), 2000
-    growth = np.diff([use_after(count) for _ in range(5)])
+    growth = np.diff([use_after(count) for _ in range(12)])
     assert growth.min() / count < 4  # a driver's pools may grow now and then; a leak does every time
-    assert (x.numpy() == 5 * (count + count // 10)).all()
+    assert (x.numpy() == 12 * (count + count // 10)).all()
 
 
 def test_an_allocation_that_cannot_fit_leaves_the_device_usable(real):
