@@ -169,7 +169,10 @@ def _blocks(problem: Convolution) -> int:
 
 
 def _taps(problem: Convolution) -> Taps:
-    return Taps(problem.taps, cj.FastDivmod(_blocks(problem)))
+    """Taps a stride apart read the same pixels, so where the order is free they follow each other."""
+    axes = zip(problem.window.stride, problem.taps, strict=True)
+    strides = tuple(s if math.gcd(s, n) == 1 and not problem.of_weights else 1 for s, n in axes)
+    return Taps(problem.taps, cj.FastDivmod(_blocks(problem)), strides)
 
 
 def _upper(problem: Convolution) -> tuple[int, ...]:

@@ -15,11 +15,14 @@ class Taps:
 
     shape: cj.Const[tuple[int, ...]]
     blocks: cj.FastDivmod
+    strides: cj.Const[tuple[int, ...]]  # by which the taps of each axis follow each other, round and round
 
     def split(self, number: Any) -> tuple[tuple[Any, ...], Any]:
         tap, block = self.blocks.divmod(cj.u32(number))
         # A tile may reach past the last tap. Nobody reads what it makes of that.
-        return tuple(map(cj.i32, unravel(cj.min(tap, math.prod(self.shape) - 1), self.shape))), cj.i32(block)
+        place = unravel(cj.min(tap, math.prod(self.shape) - 1), self.shape)
+        axes = zip(place, self.strides, self.shape, strict=True)
+        return tuple(cj.i32(k if stride == 1 else k * stride % n) for k, stride, n in axes), cj.i32(block)
 
 
 @cj.struct(init=False)
