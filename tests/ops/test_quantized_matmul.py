@@ -9,7 +9,7 @@ from strided import seeds
 
 import cubejit as cj
 from cubejit.ops import matmul, quantize
-from cubejit.ops.products.quantized import choice
+from cubejit.ops.products.quantized import choice, tiled
 
 ROUNDING = {cj.bf16: 2**-8, cj.f16: 2**-11, cj.f32: 1e-6, cj.f64: 1e-6}
 
@@ -44,6 +44,7 @@ def check(m, n, k, format, block, axis, dtype, scale_dtype=cj.f32, layout="C", *
         (1, 40, 512, "i4", 128, 0, cj.bf16),
         (3, 21, 261, "e2m1", 16, 0, cj.f32),
         (2, 35, 600, "i8", (64, 8), 1, cj.f16),
+        (20, 37, 70, "i4", 16, 1, cj.f32),
     ],
     ids=str,
 )
@@ -82,6 +83,15 @@ def test_every_code_is_exact_on_matrix_units(gpu_or_simulator, format, dtype):
         (9, 30, 77, "i4", 32, 1, cj.f32),
         (9, 7610, 32, "i4", -1, 0, cj.bf16),
         (13, 3, 9, "i2", 3, 0, cj.f32),
+        (6, 3, 9, "i2", 3, 0, cj.f32),
+        (5, 30, 77, "i4", 32, 1, cj.f32),
+        (32, 64, 512, "e5m2", -1, 0, cj.f32),
+        (42, 70, 600, "e4m3", 32, 1, cj.bf16),
+        (60, 67, 40, "i4", 6, 1, cj.f16),
+        (20, 33, 50, "i2", 8, 1, cj.bf16),
+        (14, 20, 4100, "i8", 64, 0, cj.bf16),
+        (70, 67, 20, "i4", 5, 1, cj.bf16),
+        (70, 9, 65, "i2", 32, 0, cj.f32),
     ],
     ids=str,
 )
@@ -158,3 +168,9 @@ def test_mistakes_are_refused():
         matmul(np.ones((2, 6), np.float32), q)
     with pytest.raises(TypeError, match="type of a"):
         matmul(np.ones((2, 4), np.int8), q)
+
+
+def test_tf32_keeps_the_matrix_units(gpu_or_simulator, monkeypatch):
+    monkeypatch.delattr(tiled, "run")
+    a, w = np.eye(20, dtype=np.float32), random_weight(np.random.default_rng(0), (20, 8), "i4", 4)
+    np.testing.assert_allclose(matmul(a, w, tf32=True), elements_of(w), rtol=2**-10)

@@ -50,7 +50,7 @@ def matmul(
     """
     a = expanded("matmul", a) if isinstance(a, Quantized) else a
     _check_operands(a, b)
-    if isinstance(b, Quantized) and not quantized.is_fused(a, b):
+    if isinstance(b, Quantized) and not quantized.is_fused(a, b, tf32):
         b = expanded("matmul", b, a.dtype)
     batch = _batch_shape(a, b)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()

@@ -4,7 +4,7 @@ import math
 from typing import Protocol
 
 import cubejit as cj
-from cubejit.ops.products.quantized import cpu, direct, hopper, mma
+from cubejit.ops.products.quantized import cpu, direct, hopper, mma, tiled
 from cubejit.ops.products.quantized.problem import QuantizedProblem
 from cubejit.ops.quantization.tensor import Quantized
 
@@ -18,16 +18,17 @@ class Path(Protocol):
     def run(self, problem: QuantizedProblem) -> None: ...
 
 
-PATHS: tuple[Path, ...] = (cpu, hopper, mma, direct)  # the first that suits is used
+PATHS: tuple[Path, ...] = (cpu, hopper, mma, tiled, direct)  # the first that suits is used
 
 
-def is_fused(a: cj.Array, b: Quantized) -> bool:
+def is_fused(a: cj.Array, b: Quantized, tf32: bool) -> bool:
     if b.ndim < 2 or b.size == 0 or b.axis < b.ndim - 2:
         return False
     if b.ndim > 2 and math.prod(b.shape[-2:]) < _WORTH_A_LAUNCH:
         return False
     rows = math.prod(a.shape[:-1] if b.ndim == 2 else a.shape[-2:-1])
-    return any(path.suits(a, rows, b.axis == b.ndim - 2) for path in PATHS)
+    paths = [path for path in PATHS if not (tf32 and path is tiled)]  # which leaves the matrix units idle
+    return any(path.suits(a, rows, b.axis == b.ndim - 2) for path in paths)
 
 
 def run(problem: QuantizedProblem) -> None:

@@ -21,7 +21,7 @@ def suits(a: cj.Array, rows: int, along_k: bool) -> bool:
 
 def run(problem: QuantizedProblem) -> None:
     length = 16 if problem.along_k and problem.m <= 4 else 8 if problem.along_k or problem.m <= 4 else 4
-    weight = _Decoded(rows_of(problem.weight, length), problem.along_k)
+    weight = Decoded(rows_of(problem.weight, length), not problem.along_k, False)
     direct = skinny.plans(problem, problem.along_k, length)[0]
     direct = replace(
         direct, rows=fit(problem.m, 8, problem.a.dtype), columns=4 if problem.along_k else length
@@ -30,16 +30,17 @@ def run(problem: QuantizedProblem) -> None:
 
 
 @cj.struct(frozen=True)
-class _Decoded:
+class Decoded:
     """Stands in for the n x k `Matrix`."""
 
     rows: Rows
-    along_k: cj.Const[bool]
+    turned: cj.Const[bool]
+    whole: cj.Const[bool]
 
     @property
     def cell(self) -> tuple[int, int]:
-        return (1, self.rows.run) if self.along_k else (self.rows.run, 1)
+        return (self.rows.run, 1) if self.turned else (1, self.rows.run)
 
     def read(self, batch: tuple[()], down: Any, across: Any) -> Any:
-        row, index = (down, across) if self.along_k else (across, down)
-        return cj.vector(*self.rows.values((row,), index, True))
+        row, index = (across, down) if self.turned else (down, across)
+        return cj.vector(*self.rows.values((row,), index, not self.whole))
