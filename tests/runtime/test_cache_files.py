@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,6 +78,12 @@ tuning._movable_digest = tuning.store.digest
     assert printed_by(f"{PROGRAM}\nprint(run())", tmp_path).strip() == "warm"
     assert "older files" in cache("clear").stdout
     assert not os.listdir(cj.cache_folder())
+
+
+def test_an_export_of_format_1_opens(use):
+    assert cache("import", Path(__file__).with_name("cache_format_1.zip")).exit_code == 0
+    assert store.read(bytes(range(32)), store.KERNEL) == b"binary"
+    assert store.read(bytes(32), store.TUNING) == b"1 abc"
 
 
 def test_an_import_keeps_the_results_that_the_cache_has_and_repairs_the_damaged(exported):
