@@ -67,6 +67,7 @@ class Product:
             _integer_product if self.dtype is cj.i8 else lambda torch, a, b: torch.matmul(a, b),
             np.matmul if self.dtype in (cj.f32, cj.f64) else None,  # BLAS has no other types
             flops=self.flops,
+            tolerance=0.05 if self.batch * self.m * self.n == 1 else None,  # a lone sum may nearly cancel
         )
 
 
