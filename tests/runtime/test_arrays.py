@@ -6,6 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from lenders import Lender
 
 import cubejit as cj
 from cubejit.device import dlpack
@@ -14,17 +15,6 @@ from cubejit.device import dlpack
 @cj.kernel
 def copy(x, out):
     out[cj.position()] = x[cj.position()]
-
-
-class Lender:
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
 
 
 class OldLender(Lender):

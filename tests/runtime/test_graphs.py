@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 import torch
+from lenders import Lender
 
 import cubejit as cj
 
@@ -34,19 +35,6 @@ def doubled(x):
     add_to(x, total)
     copy.over(N)(total, result)
     return result
-
-
-class Lender:
-    """As JAX's arrays are: known only through DLPack."""
-
-    def __init__(self, array):
-        self.array = array
-
-    def __dlpack_device__(self):
-        return self.array.__dlpack_device__()
-
-    def __dlpack__(self, **options):
-        return self.array.__dlpack__(**options)
 
 
 def ramp(device):
